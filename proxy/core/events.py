@@ -1,0 +1,104 @@
+"""What a backend's reply means. Every client protocol is written from these."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal, Protocol
+
+from proxy.core.codec import Json
+from proxy.core.errors import ApiError
+
+Status = Literal["completed", "incomplete", "failed"]
+CountSource = Literal["backend", "tokenizer", "estimate"]
+BudgetOutcome = Literal["within", "cut", "overrun"]
+
+REASONING_FIELDS = ("reasoning_content", "reasoning")
+
+
+@dataclass(slots=True)
+class CallPart:
+    """A piece of a tool call."""
+
+    index: int | None
+    id: str
+    name: str
+    arguments: str
+    raw: Json
+
+
+@dataclass(slots=True)
+class Delta:
+    """What one chunk adds to one choice. `choice` and `message` are the backend's own objects."""
+
+    index: int
+    choice: Json
+    message: Json
+    reasoning: str = ""
+    text: str = ""
+    finish: str | None = None
+    refusal: str = ""
+    calls: Sequence[CallPart] = ()
+
+
+@dataclass(slots=True)
+class Chunk:
+    """One event of a backend's stream, or the `whole` of a reply that did not stream.
+
+    Whoever edits `body` sets `raw` to None, so that the chunk is encoded anew.
+    """
+
+    body: Json
+    raw: bytes | None
+    deltas: list[Delta]
+    usage: Json | None = None
+    whole: bool = False
+
+
+@dataclass(slots=True, frozen=True)
+class Ending:
+    status: Status
+    reason: str | None = None
+    error: ApiError | None = None
+    # The backend stopped mid-token, so its last tool call is suspect even if it parses.
+    abrupt: bool = False
+
+    def fields(self) -> Json:
+        return {
+            "status": self.status,
+            "incomplete_details": {"reason": self.reason} if self.reason else None,
+            "error": self.error.failure() if self.error else None,
+        }
+
+
+@dataclass(slots=True, frozen=True)
+class Outcome:
+    """How a reply ended and what it used. `usage` has the shape of chat completions."""
+
+    ending: Ending
+    upstream_id: str | None = None
+    usage: Json | None = None
+    usage_repaired: bool = False
+    source: CountSource | None = None
+    budget: int | None = None
+    budget_outcome: BudgetOutcome | None = None
+
+    @property
+    def intervened(self) -> bool:
+        return self.usage_repaired or self.budget is not None
+
+    def report(self) -> Json:
+        """The `thinkgate` object of a reply."""
+        return {
+            "upstream_id": self.upstream_id,
+            "reasoning_tokens_source": self.source,
+            "budget": self.budget,
+            "budget_outcome": self.budget_outcome,
+        }
+
+
+class Writer(Protocol):
+    """A client protocol's side of a reply. Each method returns the bytes to send now."""
+
+    def write(self, chunk: Chunk) -> bytes: ...
+
+    def comment(self, raw: bytes) -> bytes:
+        """Take a frame with no data, such as a backend's ping."""

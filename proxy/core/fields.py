@@ -1,0 +1,65 @@
+"""Reading and editing the fields of a request. Edits copy, so the client's body stays as it came."""
+
+from typing import Any, TypeVar
+
+from pydantic import BaseModel, ConfigDict, ValidationError
+
+from proxy.core.codec import Json
+from proxy.core.errors import bad_request
+
+
+class Fields(BaseModel):
+    """The fields that thinkgate reads from a JSON object. It ignores the rest."""
+
+    model_config = ConfigDict(strict=True, frozen=True, defer_build=True)
+
+
+FieldsT = TypeVar("FieldsT", bound=Fields)
+
+
+def read_fields(model: type[FieldsT], value: Any, at: str = "") -> FieldsT:
+    """Validate `value`, found at the path `at`, or raise a 400 that names the field."""
+    try:
+        return model.model_validate(value)
+    except ValidationError as error:
+        problem = error.errors(include_input=False)[0]
+        steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
+        param = (at + steps).removeprefix(".")
+        if problem["type"] == "missing":
+            raise bad_request(f"`{param}` is required.", param, "missing_required_parameter") from None
+        reason = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
+        raise bad_request(f"`{param}` is invalid: {reason}.", param) from None
+
+
+def get(body: Json, path: str) -> Any:
+    """The value at `name` or `container.name`, or None."""
+    head, _, leaf = path.partition(".")
+    value = body.get(head)
+    if not leaf:
+        return value
+    return value.get(leaf) if isinstance(value, dict) else None
+
+
+def put(body: Json, path: str, value: Any) -> None:
+    head, _, leaf = path.partition(".")
+    if leaf:
+        container = body.get(head)
+        value = {**container, leaf: value} if isinstance(container, dict) else {leaf: value}
+    body[head] = value
+
+
+def drop(body: Json, path: str) -> None:
+    """Remove a field, and its container if that leaves it empty."""
+    head, _, leaf = path.partition(".")
+    if not leaf:
+        body.pop(head, None)
+    elif isinstance(container := body.get(head), dict) and leaf in container:
+        body[head] = {key: value for key, value in container.items() if key != leaf}
+        if not body[head]:
+            del body[head]
+
+
+def count_at(body: Json, path: str) -> int | None:
+    """A token count from a backend, if it is there and is one."""
+    value = get(body, path)
+    return value if type(value) is int and value >= 0 else None

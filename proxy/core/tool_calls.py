@@ -1,0 +1,70 @@
+"""Joining the pieces of tool calls, whatever a backend does with index and id."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy.core.codec import Json, loads
+from proxy.core.events import CallPart
+
+
+def is_json(text: str) -> bool:
+    try:
+        loads(text)
+    except ValueError:
+        return False
+    return True
+
+
+@dataclass(slots=True, eq=False)
+class ToolCall:
+    index: int | None
+    id: str = ""
+    name: str = ""
+    pieces: list[str] = field(default_factory=list)
+    extras: Json = field(default_factory=dict)
+
+    @property
+    def arguments(self) -> str:
+        return "".join(self.pieces)
+
+    @property
+    def looks_whole(self) -> bool:
+        return bool(self.pieces) and self.pieces[-1].rstrip().endswith("}") and is_json(self.arguments)
+
+
+class ToolCalls:
+    """The calls of one choice. A call is known by its id, then by its index."""
+
+    def __init__(self) -> None:
+        self.calls: list[ToolCall] = []
+        self._latest: dict[Any, ToolCall] = {}  # by id and by index
+
+    def add(self, part: CallPart) -> ToolCall:
+        call = self._candidate(part)
+        if call is None or _starts_another(call, part):
+            call = ToolCall(part.index)
+            self.calls.append(call)
+        call.id = call.id or part.id
+        if part.name != call.name and not call.pieces:
+            call.name += part.name
+        call.name = call.name or part.name
+        if part.arguments:
+            call.pieces.append(part.arguments)
+        call.extras |= {key: value for key, value in part.raw.items() if value is not None}
+        self._latest[part.id] = self._latest[part.index] = call
+        return call
+
+    def _candidate(self, part: CallPart) -> ToolCall | None:
+        if part.id and part.id in self._latest:
+            return self._latest[part.id]
+        if part.index is not None and (part.index in self._latest or part.id or part.name):
+            return self._latest.get(part.index)
+        return self.calls[-1] if self.calls else None
+
+
+def _starts_another(call: ToolCall, part: CallPart) -> bool:
+    if part.id and call.id and part.id != call.id:
+        return bool(part.name) or call.looks_whole
+    # Ids repeat (Ollama has 999) or are absent: then only a name after whole arguments tells.
+    reopens = part.index != call.index or not part.id or part.arguments.startswith("{")
+    return bool(part.name and call.name) and reopens and call.looks_whole

@@ -1,0 +1,1 @@
+"""How each backend differs, as data."""

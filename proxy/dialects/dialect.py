@@ -1,0 +1,78 @@
+"""The record that describes one kind of backend."""
+
+from dataclasses import dataclass
+
+from proxy.core.codec import Json
+from proxy.core.fields import count_at
+
+
+@dataclass(frozen=True)
+class TokenizeRoute:
+    path: str
+    text_field: str
+    options: tuple[tuple[str, bool], ...] = ()
+    names_model: bool = True
+
+    def request(self, model: str, text: str) -> Json:
+        return {**({"model": model} if self.names_model else {}), self.text_field: text, **dict(self.options)}
+
+    @staticmethod
+    def count(reply: Json) -> int | None:
+        tokens = reply.get("tokens")
+        return len(tokens) if isinstance(tokens, list) else count_at(reply, "count")
+
+
+@dataclass(frozen=True)
+class RunningCount:
+    """How to make every chunk say how many tokens have been generated, and where it says so."""
+
+    switch: str
+    container: str
+    generated: str
+    prompt: tuple[str, ...]
+    cached: str | None = None
+
+    def usage(self, counts: Json) -> Json:
+        """The chat usage that the container's counts amount to."""
+        usage: Json = {"completion_tokens": count_at(counts, self.generated)}
+        if prompt := sum(count_at(counts, name) or 0 for name in self.prompt):
+            usage["prompt_tokens"] = prompt
+        if self.cached and (cached := count_at(counts, self.cached)) is not None:
+            usage["prompt_tokens_details"] = {"cached_tokens": cached}
+        return usage
+
+
+@dataclass(frozen=True)
+class Dialect:
+    name: str
+
+    # Identification: by host name, then by an entry of /v1/models, then by a route that answers.
+    hosts: tuple[str, ...] = ()
+    owned_by: str | None = None
+    model_key: str | None = None
+    telltale_route: str | None = None
+
+    # Requests
+    budget_fields: tuple[str, ...] = ()
+    budget_excludes: tuple[str, ...] = ()
+    budget_refusal_hint: str | None = None  # how it refuses a budget without naming the field
+    only_cap_field: str | None = None
+    rejects: tuple[str, ...] = ()
+    extensions: frozenset[str] | None = None  # the extra root fields it takes; None if it takes any
+    history_fields: tuple[str, ...] = ("reasoning_content", "reasoning")  # the first is preferred
+
+    # Counting
+    tokenize: TokenizeRoute | None = None
+    running_count: RunningCount | None = None
+    streamed_count_is_chunks: bool = False
+
+    # Continuing after a cut
+    can_continue: bool = True
+    continues_inline: bool = False
+    pause_before_continuing: float = 0.0
+
+    closes_after_stream: bool = False
+
+    # The server flags that `thinkgate check` suggests
+    budget_advice: str | None = None
+    usage_advice: str | None = None

@@ -1,0 +1,126 @@
+"""Every dialect that thinkgate knows, and how one is recognised."""
+
+from typing import Any
+
+from proxy.dialects.dialect import Dialect, RunningCount, TokenizeRoute
+
+_CONTINUOUS_USAGE = RunningCount(
+    "stream_options.continuous_usage_stats", "usage", "completion_tokens", ("prompt_tokens",)
+)
+_VLLM_TOKENIZE = TokenizeRoute("/tokenize", "prompt", (("add_special_tokens", False),))
+_FOREIGN_CONTAINERS = ("custom_params", "reasoning", "thinking", "include_reasoning")
+_SAMPLING = frozenset(
+    """chat_template_kwargs ignore_eos include_stop_str_in_output logit_bias min_p min_tokens
+    repetition_penalty seed skip_special_tokens stop top_k""".split()  # noqa: SIM905
+)
+
+GENERIC = Dialect("generic", budget_fields=("thinking_token_budget",))
+
+_ALL = (
+    Dialect(
+        "vllm",
+        owned_by="vllm",
+        budget_fields=("thinking_token_budget",),
+        budget_refusal_hint="reasoning_config",
+        history_fields=("reasoning", "reasoning_content"),
+        tokenize=_VLLM_TOKENIZE,
+        running_count=_CONTINUOUS_USAGE,
+        streamed_count_is_chunks=True,
+        budget_advice="start vLLM with --reasoning-parser, and without speculative decoding",
+        usage_advice="vLLM reports reasoning_tokens from 0.28, with --reasoning-parser",
+    ),
+    Dialect(
+        "sglang",
+        owned_by="sglang",
+        budget_fields=("custom_params.thinking_budget",),
+        tokenize=_VLLM_TOKENIZE,
+        running_count=_CONTINUOUS_USAGE,
+        continues_inline=True,
+        budget_advice="start SGLang with --enable-strict-thinking and --reasoning-parser",
+        usage_advice="start a recent SGLang with --reasoning-parser",
+    ),
+    Dialect(
+        "dynamo",
+        owned_by="nvidia",
+        model_key="context_window",
+        budget_fields=("nvext.max_thinking_tokens",),
+        rejects=_FOREIGN_CONTAINERS,
+        extensions=_SAMPLING | {"nvext", "guided_json", "guided_regex", "guided_choice", "guided_grammar"},
+        running_count=_CONTINUOUS_USAGE,
+        budget_advice="use a Dynamo worker that honours nvext.max_thinking_tokens",
+        usage_advice="Dynamo reports reasoning_tokens from 1.5, with --dyn-reasoning-parser",
+    ),
+    Dialect(
+        "nim",
+        budget_fields=("nvext.max_thinking_tokens",),
+        budget_advice="start NIM with NIM_ENABLE_BUDGET_CONTROL=1",
+    ),
+    Dialect(
+        "llamacpp",
+        owned_by="llamacpp",
+        budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
+        history_fields=("reasoning_content",),
+        tokenize=TokenizeRoute("/tokenize", "content", (("add_special", False),)),
+        running_count=RunningCount(
+            "timings_per_token", "timings", "predicted_n", ("cache_n", "prompt_n"), "cache_n"
+        ),
+        # Asked again at once, it picks another slot while the cached one is still being freed.
+        pause_before_continuing=0.1,
+        closes_after_stream=True,
+        budget_advice="start llama-server without --reasoning-budget, which overrides the request",
+    ),
+    Dialect(
+        "ollama",
+        telltale_route="/api/version",
+        only_cap_field="max_tokens",
+        history_fields=("reasoning",),
+    ),
+    Dialect(
+        "trtllm",
+        owned_by="tensorrt_llm",
+        budget_fields=("thinking_token_budget",),
+        budget_refusal_hint="reasoning_parser",
+        rejects=("nvext", *_FOREIGN_CONTAINERS),
+        extensions=_SAMPLING,
+        tokenize=TokenizeRoute("/_internal/tokenize", "prompt", names_model=False),
+        running_count=_CONTINUOUS_USAGE,
+        can_continue=False,
+        budget_advice="start trtllm-serve with --reasoning_parser",
+    ),
+    Dialect(
+        "openrouter",
+        hosts=("openrouter.ai",),
+        budget_fields=("reasoning.max_tokens",),
+        budget_excludes=("reasoning.effort", "reasoning_effort"),
+        history_fields=("reasoning", "reasoning_content"),
+        can_continue=False,
+    ),
+    Dialect(
+        "openai",
+        hosts=("api.openai.com",),
+        only_cap_field="max_completion_tokens",
+        rejects=("nvext", *_FOREIGN_CONTAINERS),
+        extensions=frozenset({"logit_bias", "seed", "stop"}),
+        history_fields=(),
+        can_continue=False,
+    ),
+    GENERIC,
+)
+
+DIALECTS = {dialect.name: dialect for dialect in _ALL}
+
+
+def by_host(host: str) -> Dialect | None:
+    for dialect in _ALL:
+        if any(host == name or host.endswith(f".{name}") for name in dialect.hosts):
+            return dialect
+    return None
+
+
+def by_models(models: list[dict[str, Any]]) -> Dialect | None:
+    for model in models:
+        for dialect in _ALL:
+            owns = dialect.owned_by is not None and model.get("owned_by") == dialect.owned_by
+            if owns and (dialect.model_key is None or dialect.model_key in model):
+                return dialect
+    return None

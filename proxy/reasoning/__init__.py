@@ -1,0 +1,1 @@
+"""The three promises, as pure logic: budget, usage and ending."""

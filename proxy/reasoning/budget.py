@@ -1,0 +1,89 @@
+"""Which thinking budget a request has."""
+
+from typing import Annotated, Any
+
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+
+from proxy.core.codec import Json
+from proxy.core.errors import bad_request
+from proxy.core.fields import get
+
+LARGEST_BUDGET = 2**31 - 1
+UNLIMITED = -1
+
+# In order of precedence.
+SPELLINGS = (
+    "thinking_token_budget",
+    "nvext.max_thinking_tokens",
+    "reasoning.max_tokens",
+    "thinking.budget_tokens",
+    "thinking_budget",
+    "reasoning_budget_tokens",
+    "thinking_budget_tokens",
+    "custom_params.thinking_budget",
+)
+_CONTAINERS = ("nvext", "reasoning", "thinking", "custom_params")
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError("should be a number of tokens, not true or false")
+    return value
+
+
+Tokens = Annotated[int, Field(ge=0, le=LARGEST_BUDGET), BeforeValidator(_not_boolean)]
+
+
+class BudgetPolicy(BaseModel):
+    """An operator's settings for budgets. config/thinkgate.yaml explains each."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    default_budget: Tokens | None = None
+    effort_budgets: dict[str, Tokens] = {}
+    max_budget: Tokens | None = None
+    clamp_budget: bool = False
+    answer_reserve: Tokens | None = None
+    enforce: bool = True
+    slack_tokens: Tokens = 8
+    slack_ratio: Annotated[float, Field(ge=0, le=100)] = 0.1
+    closing_line: str = "\n\nI am out of thinking time, so I will answer now."
+    think_opens_in_prompt: bool = False
+
+    def slack(self, budget: int) -> int:
+        return max(self.slack_tokens, int(budget * self.slack_ratio))
+
+    def room_to_think(self, cap: int | None) -> int | None:
+        """How much of the cap on output is not kept for the answer."""
+        if cap is None or self.answer_reserve is None:
+            return None
+        return min(max(0, cap - self.answer_reserve), LARGEST_BUDGET)
+
+
+def resolve_budget(body: Json, policy: BudgetPolicy, cap: int | None) -> int | None:
+    """The budget that applies, or None for unlimited. Raises a 400 for one that cannot."""
+    budget = _requested(body, policy)
+    if budget is None:
+        effort = body.get("reasoning_effort") or get(body, "reasoning.effort")
+        by_effort = policy.effort_budgets.get(effort) if isinstance(effort, str) else None
+        budget = policy.default_budget if by_effort is None else by_effort
+    bounds = (budget, policy.max_budget, policy.room_to_think(cap))
+    return min((bound for bound in bounds if bound is not None and bound != UNLIMITED), default=None)
+
+
+def _requested(body: Json, policy: BudgetPolicy) -> int | None:
+    for name in _CONTAINERS:
+        if body.get(name) is not None and not isinstance(body[name], dict):
+            raise bad_request(f"`{name}` must be an object.", name)
+    given = [(path, value) for path in SPELLINGS if (value := get(body, path)) is not None]
+    for path, value in given:
+        if type(value) is not int or not UNLIMITED <= value <= LARGEST_BUDGET:
+            raise bad_request(
+                f"`{path}` must be an integer from 0 to {LARGEST_BUDGET}, or -1 for unlimited.", path
+            )
+    if not given:
+        return None
+    path, budget = given[0]
+    if policy.max_budget is not None and budget > policy.max_budget and not policy.clamp_budget:
+        raise bad_request(f"`{path}` is {budget}, but the most allowed here is {policy.max_budget}.", path)
+    return int(budget)

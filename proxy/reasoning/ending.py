@@ -1,0 +1,33 @@
+"""How a backend call really ended."""
+
+from proxy.core.errors import ApiError, bad_gateway
+from proxy.core.events import Ending
+from proxy.core.fields import count_at
+from proxy.reasoning.reader import CallReader
+
+_COMPLETED = Ending("completed")
+
+
+def failed(error: ApiError) -> Ending:
+    return Ending("failed", error=error, abrupt=True)
+
+
+def has_finished(call: CallReader, choices: int = 1) -> bool:
+    return len(call.choices) >= choices and all(choice.finishes for choice in call.choices.values())
+
+
+def ending_of(call: CallReader, cap: int | None) -> Ending:
+    """The worst ending among the choices."""
+    if not has_finished(call):
+        return failed(bad_gateway("The backend's reply stopped with no finish reason."))
+    reasons = {reason for choice in call.choices.values() for reason in choice.finishes}
+    if broken := reasons & {"abort", "error"}:
+        return failed(bad_gateway(f"The backend gave up, with the finish reason `{min(broken)}`."))
+    if "length" in reasons:
+        return Ending("incomplete", "max_output_tokens", abrupt=True)
+    if "content_filter" in reasons:
+        return Ending("incomplete", "content_filter")
+    used = count_at(call.usage or {}, "completion_tokens") or 0
+    if cap and reasons & {"tool_calls", "function_call"} and used >= cap * len(call.choices):
+        return Ending("incomplete", "max_output_tokens")
+    return _COMPLETED

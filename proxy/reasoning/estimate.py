@@ -1,0 +1,73 @@
+"""Token counts with no tokenizer."""
+
+import re
+from dataclasses import dataclass, field
+
+_PIECES = re.compile(r"[A-Za-z]{1,10}|\S|\n")
+_SAMPLE_CHARS = 16_384
+_BYTES_PER_WIDE_TOKEN = 3
+_TAGS_AND_END = 3
+_TOKENS_AROUND_A_CALL = 14
+
+
+@dataclass(slots=True)
+class Span:
+    """Enough about a run of text to estimate it, in bounded memory."""
+
+    chunks: int = 0
+    chars: int = 0
+    sample: list[str] = field(default_factory=list)
+
+    def add(self, text: str) -> None:
+        if self.chars < _SAMPLE_CHARS:
+            self.sample.append(text)
+        self.chunks += 1
+        self.chars += len(text)
+
+    def extend(self, other: "Span") -> None:
+        self.chunks += other.chunks
+        self.chars += other.chars
+        self.sample += other.sample
+
+    def measure(self) -> tuple[float, float, float]:
+        """Its words, its likely tokens, and its bytes outside ASCII."""
+        text = "".join(self.sample)[:_SAMPLE_CHARS]
+        scale = self.chars / len(text) if text else 0
+        return len(text.split()) * scale, text_tokens(text) * scale, _wide_bytes(text) * scale
+
+
+def text_tokens(text: str) -> int:
+    """A guess from the text alone: a token for each word, digit, mark and wide character."""
+    return len(_PIECES.findall(text))
+
+
+def chunk_tokens(text: str) -> float:
+    """A guess for one streamed chunk, which is a single token unless it looks like more."""
+    words = text.split()
+    if text.isascii():
+        return max(1, len(words), len(text) // 10)
+    wide = _wide_bytes(text)
+    # A wide character that comes alone was often spelt in several byte tokens.
+    alone = len(words) == 1 and len(words[0]) == 1
+    return max(1, len(words), wide / (2 if alone else 6))
+
+
+def reasoning_share(completion_tokens: int, reasoning: Span, answer: Span, calls: Span) -> int:
+    """How many of a reply's tokens were reasoning."""
+    words, tokens, wide = reasoning.measure()
+    _, answer_tokens, answer_wide = answer.measure()
+    call_tokens = calls.measure()[1] + (_TOKENS_AROUND_A_CALL if calls.chunks else 0)
+
+    if reasoning.chunks > 1 and reasoning.chunks >= words:
+        # Each chunk is at least a token. The rest hide in wide text, and in calls sent whole.
+        unexplained = completion_tokens - _TAGS_AND_END - reasoning.chunks - answer.chunks - calls.chunks
+        elsewhere = answer_wide + max(0, call_tokens - calls.chunks) * _BYTES_PER_WIDE_TOKEN
+        return reasoning.chunks + (round(max(0, unexplained) * wide / (wide + elsewhere)) if wide else 0)
+
+    # The tags, the blank lines around them and the end take tokens that no text shows.
+    framing = _TAGS_AND_END + 2 if answer_tokens or call_tokens else 2
+    return round(max(words, completion_tokens * tokens / (tokens + answer_tokens + call_tokens + framing)))
+
+
+def _wide_bytes(text: str) -> int:
+    return len(text.encode(errors="replace")) - len(text.encode("ascii", "ignore"))

@@ -1,0 +1,141 @@
+"""Reading one backend call: each JSON body becomes a Chunk, and a tally is kept."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from proxy.core.codec import Json, dumps
+from proxy.core.errors import ApiError, bad_gateway
+from proxy.core.events import CallPart, Chunk, Delta
+from proxy.dialects.errors import from_body
+from proxy.reasoning.estimate import Span
+from proxy.reasoning.think_tags import CLOSE, LeadingTag, ThinkSplitter
+
+
+@dataclass(slots=True)
+class Choice:
+    splitter: ThinkSplitter
+    reasoning_field: str | None = None  # None while the reasoning, if any, is inline
+    reasoning: list[str] = field(default_factory=list)
+    answer: Span = field(default_factory=Span)
+    calls: Span = field(default_factory=Span)
+    finishes: set[str] = field(default_factory=set)  # Dynamo can send two
+
+
+class CallReader:
+    __slots__ = ("_starts_inside", "_stray_tag", "choices", "head", "streamed", "usage")
+
+    def __init__(self, *, starts_inside: bool = False, continuation: bool = False) -> None:
+        self._starts_inside = starts_inside
+        self._stray_tag = LeadingTag(CLOSE) if continuation else None
+        self.choices: dict[int, Choice] = {}
+        self.head: Json = {}  # the fields that name the reply
+        self.usage: Json | None = None
+        self.streamed = True
+
+    def decode(self, body: Json, raw: bytes, whole: bool) -> Chunk:
+        """Interpret a body without counting it. Raises the error that it reports or is."""
+        choices = body.get("choices")
+        if body.get("error") or (not choices and _is_flat_error(body, raw)):
+            raise from_body(body)
+        usage = body.get("usage")
+        chunk = Chunk(body, raw, [], usage if usage and type(usage) is dict else None, whole)
+        if choices:
+            if type(choices) is not list:
+                raise _misshapen("choices")
+            for choice in choices:
+                chunk.deltas.append(self._delta(choice, chunk))
+        return chunk
+
+    def record(self, chunk: Chunk) -> None:
+        if "id" not in self.head or not self.head["id"]:
+            self.head = {key: chunk.body[key] for key in ("id", "created", "model") if key in chunk.body}
+            self.streamed = not chunk.whole
+        if chunk.usage:
+            self.usage = chunk.usage
+        for delta in chunk.deltas:
+            choice = self.choices[delta.index]
+            if delta.reasoning:
+                choice.reasoning.append(delta.reasoning)
+            if delta.text:
+                choice.answer.add(delta.text)
+            for part in delta.calls:
+                choice.calls.add(part.name + part.arguments)
+            if delta.finish:
+                choice.finishes.add(delta.finish)
+
+    def _delta(self, source: Any, chunk: Chunk) -> Delta:
+        if type(source) is not dict:
+            raise _misshapen("choices")
+        message = source.get("delta") or source.get("message") or {}
+        index = source.get("index") or 0
+        finish = source.get("finish_reason")
+        if type(message) is not dict or type(index) is not int:
+            raise _misshapen("choices")
+        if "usage" in source and type(source["usage"]) is dict:
+            chunk.usage = chunk.usage or source["usage"]
+        choice = self.choices.get(index)
+        if choice is None:
+            choice = self.choices[index] = Choice(ThinkSplitter(self._starts_inside))
+
+        delta = Delta(index, source, message, finish=str(finish) if finish else None)
+        if reasoning := message.get("reasoning_content") or message.get("reasoning"):
+            delta.reasoning = reasoning if type(reasoning) is str else _text_of(reasoning, "reasoning")
+            if choice.reasoning_field is None:
+                choice.reasoning_field = "reasoning_content" if message.get("reasoning_content") else "reasoning"
+                choice.splitter.inside = False
+        if content := message.get("content"):
+            delta.text = content if type(content) is str else _text_of(content, "content")
+        if refusal := message.get("refusal"):
+            delta.refusal = _text_of(refusal, "refusal")
+        if calls := message.get("tool_calls"):
+            delta.calls = _call_parts(calls, chunk.whole)
+        if not choice.splitter.finished and (content or finish or calls):
+            self._split(delta, choice, chunk)
+        return delta
+
+    def _split(self, delta: Delta, choice: Choice, chunk: Chunk) -> None:
+        last = bool(delta.finish or delta.calls)
+        if (stray := self._stray_tag) and stray.found is None:
+            content = stray.feed(delta.text, last)
+            if content != delta.text:
+                delta.message["content"] = delta.text = content
+                delta.choice["message" if chunk.whole else "delta"] = delta.message
+                chunk.raw = None
+        if choice.reasoning_field:
+            # Where the backend has split the reasoning off, a tag in the content is the answer's.
+            choice.splitter.finished = not stray or stray.found is not None
+            delta.text = choice.splitter.release() + delta.text
+        else:
+            delta.reasoning, delta.text = choice.splitter.feed(delta.text, last)
+
+
+def _is_flat_error(body: Json, raw: bytes) -> bool:
+    return body.get("object") == "error" or raw.startswith((b"event: error", b"event:error"))
+
+
+def _text_of(value: Any, name: str) -> str:
+    if isinstance(value, str):
+        return value
+    if isinstance(value, list) and all(isinstance(part, dict) for part in value):
+        return "".join(part["text"] for part in value if isinstance(part.get("text"), str))
+    raise _misshapen(name)
+
+
+def _call_parts(calls: Any, whole: bool) -> list[CallPart]:
+    if not isinstance(calls, list):
+        raise _misshapen("tool_calls")
+    parts = []
+    for position, call in enumerate(calls):
+        function = (call.get("function") or {}) if isinstance(call, dict) else None
+        if not isinstance(function, dict):
+            raise _misshapen("tool_calls")
+        index, arguments = position if whole else call.get("index"), function.get("arguments")
+        if not isinstance(arguments, str):
+            arguments = "" if arguments is None else dumps(arguments).decode()
+        name, call_id = str(function.get("name") or ""), str(call.get("id") or "")
+        parts.append(CallPart(index if isinstance(index, int) else None, call_id, name, arguments, call))
+    return parts
+
+
+def _misshapen(name: str) -> ApiError:
+    return bad_gateway(f"The backend sent a chunk whose `{name}` has the wrong shape.")
