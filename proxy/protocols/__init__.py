@@ -1,0 +1,1 @@
+"""What clients speak. Each protocol reads a request and writes a reply."""

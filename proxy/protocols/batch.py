@@ -1,0 +1,77 @@
+"""vLLM's batch of conversations, as many chat requests and one reply."""
+
+from collections.abc import Sequence
+from typing import Annotated, Any, TypeVar, get_args
+
+from pydantic import Field
+
+from proxy.core.codec import Json
+from proxy.core.errors import bad_request
+from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status
+from proxy.core.fields import Fields, read_fields
+from proxy.protocols.chat.request import ChatFields
+
+MOST_CONVERSATIONS = 1024
+
+Rank = TypeVar("Rank")
+Conversation = Annotated[list[dict[str, Any]], Field(min_length=1)]
+
+
+class _BatchFields(Fields):
+    messages: Annotated[list[Conversation], Field(min_length=1, max_length=MOST_CONVERSATIONS)]
+
+
+def split_batch(body: Json) -> tuple[ChatFields, list[Json]]:
+    """The fields that the conversations share, and a chat request for each."""
+    conversations = read_fields(_BatchFields, body).messages
+    requests = [body | {"messages": messages} for messages in conversations]
+    fields = read_fields(ChatFields, requests[0])
+    if fields.stream:
+        raise bad_request("A batch cannot stream: leave `stream` out.", "stream")
+    if (fields.n or 1) > 1:
+        raise bad_request("A batch has one choice for each conversation: `n` must be 1.", "n")
+    return fields, requests
+
+
+def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
+    """Summed usage, the least exact source, and the worst ending and budget outcome."""
+    usage: Json | None = None
+    # A sum that lacks a conversation would be wrong, so there is none.
+    if all(outcome.usage for outcome in outcomes):
+        usage = {}
+        for outcome in outcomes:
+            _add(usage, outcome.usage or {})
+    status = _worst([outcome.ending.status for outcome in outcomes], get_args(Status))
+    return Outcome(
+        ending=next(outcome.ending for outcome in outcomes if outcome.ending.status == status),
+        upstream_id=outcomes[0].upstream_id,
+        usage=usage,
+        usage_repaired=any(outcome.usage_repaired for outcome in outcomes),
+        source=_worst([outcome.source for outcome in outcomes], get_args(CountSource)),
+        budget=outcomes[0].budget,
+        budget_outcome=_worst([outcome.budget_outcome for outcome in outcomes], get_args(BudgetOutcome)),
+    )
+
+
+def join_completions(completions: Sequence[Json], outcome: Outcome) -> Json:
+    choices = [completion["choices"][0] | {"index": index} for index, completion in enumerate(completions)]
+    body = completions[0] | {"choices": choices, "usage": outcome.usage}
+    if outcome.intervened:
+        body["thinkgate"] = outcome.report()
+    return body
+
+
+def _worst(values: Sequence[Rank], best_to_worst: Sequence[Rank]) -> Rank | None:
+    return next((rank for rank in reversed(best_to_worst) if rank in values), None)
+
+
+def _add(total: Json, usage: Json) -> None:
+    for key, value in usage.items():
+        known = total.get(key)
+        if isinstance(value, dict):
+            total[key] = known if isinstance(known, dict) else {}
+            _add(total[key], value)
+        elif type(value) in (int, float) and type(known) in (int, float):
+            total[key] = known + value
+        elif known is None:
+            total[key] = value

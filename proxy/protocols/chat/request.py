@@ -1,0 +1,33 @@
+"""The fields of a chat request that thinkgate reads."""
+
+from typing import Any
+
+from pydantic import PositiveInt
+
+from proxy.core.fields import Fields
+
+
+class StreamOptions(Fields):
+    include_usage: bool | None = None
+    continuous_usage_stats: bool | None = None
+
+
+class ChatFields(Fields):
+    model: str
+    messages: list[dict[str, Any]]
+    stream: bool | None = None
+    stream_options: StreamOptions | None = None
+    n: PositiveInt | None = None
+    max_tokens: int | None = None  # llama.cpp and Ollama take -1
+    max_completion_tokens: int | None = None
+    reasoning_effort: str | None = None
+    include_reasoning: bool | None = None
+    chat_template_kwargs: dict[str, Any] | None = None
+
+    @property
+    def wants_usage(self) -> bool:
+        return bool(self.stream_options and self.stream_options.include_usage)
+
+    @property
+    def hides_reasoning(self) -> bool:
+        return self.include_reasoning is False

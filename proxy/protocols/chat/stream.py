@@ -1,0 +1,98 @@
+"""A chat reply for a client that streams. Frames go out as their own bytes wherever they can."""
+
+from proxy.core.codec import Json
+from proxy.core.events import Chunk, Outcome
+from proxy.core.sse import DONE, frame
+from proxy.protocols.chat.hiding import hide_reasoning
+from proxy.protocols.chat.request import ChatFields
+
+_CHUNK = "chat.completion.chunk"
+
+
+class ChatStream:
+    __slots__ = ("_first", "_held", "_hides", "_sent_usage", "_terminal_event", "_wants_usage")
+
+    def __init__(self, fields: ChatFields, terminal_event: bool) -> None:
+        self._wants_usage = fields.wants_usage
+        self._hides = fields.hides_reasoning
+        self._terminal_event = terminal_event
+        self._first: Json = {}
+        self._held: Chunk | None = None  # it may have the final usage, which may need repair
+        self._sent_usage: Json | None = None
+
+    def write(self, chunk: Chunk) -> bytes:
+        if not self._first.get("id"):
+            self._first = chunk.body
+        if self._hides and not hide_reasoning(chunk):
+            return b""
+        if chunk.usage is None and self._held is None and not chunk.whole:
+            return chunk.raw or frame(chunk.body)
+        return self._write_around_usage(chunk)
+
+    def comment(self, raw: bytes) -> bytes:
+        return raw
+
+    def heartbeat(self) -> bytes:
+        return b": keep-alive\n\n"
+
+    def finish(self, outcome: Outcome) -> bytes:
+        out = self._final_usage(outcome)
+        ending = outcome.ending
+        if ending.error:
+            out += frame({"error": ending.error.failure()})
+        if self._terminal_event:
+            name = f"response.{ending.status}"
+            response = {"id": outcome.upstream_id, **ending.fields(), "usage": outcome.usage}
+            out += frame({"type": name, "response": response | {"thinkgate": outcome.report()}}, name)
+        return out + DONE
+
+    def _write_around_usage(self, chunk: Chunk) -> bytes:
+        if chunk.whole:
+            _restate_as_chunk(chunk)
+        if chunk.whole or not self._wants_usage:
+            for holder in _usage_holders(chunk):
+                del holder["usage"]
+                chunk.raw = None
+            if chunk.usage and not chunk.deltas:
+                return b""
+
+        out, held, has_usage = b"", self._held, bool(_usage_holders(chunk))
+        # A chunk of usage alone stays last, since clients forget the usage if another follows it.
+        if held and (held.deltas or has_usage):
+            out, self._held = self._encode(held) if held.deltas else b"", None
+        if has_usage and all(delta.finish for delta in chunk.deltas):
+            self._held = chunk
+            return out
+        return out + self._encode(chunk)
+
+    def _encode(self, chunk: Chunk) -> bytes:
+        if _usage_holders(chunk):
+            self._sent_usage = chunk.usage
+        return chunk.raw or frame(chunk.body)
+
+    def _final_usage(self, outcome: Outcome) -> bytes:
+        report = {"thinkgate": outcome.report()} if outcome.intervened else {}
+        if held := self._held:
+            if report and outcome.usage:
+                for holder in _usage_holders(held):
+                    holder["usage"] = outcome.usage
+                return frame(held.body | report)
+            return self._encode(held)
+        if not (self._wants_usage and outcome.usage) or (outcome.usage == self._sent_usage and not report):
+            return b""
+        head = {key: self._first[key] for key in ("id", "created", "model") if key in self._first}
+        return frame({**head, "object": _CHUNK, "choices": [], "usage": outcome.usage, **report})
+
+
+def _usage_holders(chunk: Chunk) -> list[Json]:
+    return [holder for holder in (chunk.body, *(d.choice for d in chunk.deltas)) if holder.get("usage")]
+
+
+def _restate_as_chunk(chunk: Chunk) -> None:
+    chunk.raw = None
+    chunk.body["object"] = _CHUNK
+    for delta in chunk.deltas:
+        delta.choice.pop("message", None)
+        delta.choice["delta"] = delta.message
+        for part in delta.calls:
+            part.raw["index"] = part.index

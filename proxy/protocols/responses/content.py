@@ -1,0 +1,59 @@
+"""Responses content parts, as chat content parts."""
+
+from proxy.core.codec import Json
+from proxy.core.errors import bad_request
+from proxy.core.fields import read_fields
+from proxy.protocols.responses.fields import (
+    AudioPart,
+    FilePart,
+    ImagePart,
+    RefusalPart,
+    TextPart,
+    Typed,
+    VideoPart,
+)
+
+
+def chat_parts(parts: list[Json], at: str) -> list[Json]:
+    return [_chat_part(part, f"{at}[{position}]") for position, part in enumerate(parts)]
+
+
+def text_in(parts: list[Json], separator: str = "\n") -> str:
+    return separator.join(part["text"] for part in parts if part["type"] == "text")
+
+
+def media_in(parts: list[Json]) -> list[Json]:
+    return [part for part in parts if part["type"] != "text"]
+
+
+def as_content(parts: list[Json]) -> str | list[Json]:
+    """A string where one will do, since every chat template takes that."""
+    return parts if media_in(parts) else text_in(parts)
+
+
+def _chat_part(part: Json, at: str) -> Json:
+    for reference in ("file_id", "file_url"):
+        if part.get(reference) is not None:
+            raise bad_request(
+                f"`{at}.{reference}` is not supported: thinkgate keeps and fetches no files. Send the data inline.",
+                f"{at}.{reference}",
+                "unsupported_parameter",
+            )
+    match kind := read_fields(Typed, part, at).type:
+        case "input_text" | "output_text" | "text":
+            return {"type": "text", "text": read_fields(TextPart, part, at).text}
+        case "refusal":
+            return {"type": "text", "text": read_fields(RefusalPart, part, at).refusal}
+        case "input_image":
+            image = read_fields(ImagePart, part, at)
+            # Backends refuse the levels that chat completions lacks, such as "original".
+            detail = {"detail": image.detail} if image.detail in ("auto", "low", "high") else {}
+            return {"type": "image_url", "image_url": {"url": image.image_url, **detail}}
+        case "input_file":
+            return {"type": "file", "file": read_fields(FilePart, part, at).model_dump(exclude_none=True)}
+        case "input_audio":
+            return {"type": "input_audio", "input_audio": read_fields(AudioPart, part, at).input_audio}
+        case "input_video":
+            return {"type": "video_url", "video_url": {"url": read_fields(VideoPart, part, at).video_url}}
+        case _:
+            raise bad_request(f"`{at}.type` is `{kind}`, which is not a supported content part.", f"{at}.type")

@@ -1,0 +1,178 @@
+"""The shapes of a Responses request, as far as thinkgate reads them."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field, PositiveInt
+
+from proxy.core.codec import Json
+from proxy.core.fields import Fields
+
+
+def _as_user_message(value: Any) -> Any:
+    return [{"type": "message", "role": "user", "content": value}] if isinstance(value, str) else value
+
+
+def _as_text_part(value: Any) -> Any:
+    return [{"type": "input_text", "text": value}] if isinstance(value, str) else value
+
+
+def _as_typed_choice(value: Any) -> Any:
+    if isinstance(value, str) and value not in ("auto", "none", "required"):
+        raise ValueError("should be auto, none, required or an object")
+    return {"type": value} if isinstance(value, str) else value
+
+
+Parts = Annotated[list[Json], BeforeValidator(_as_text_part)]
+
+
+class Typed(Fields):
+    type: str
+
+
+class Named(Typed):
+    name: str | None = None
+    namespace: str | None = None
+
+
+class ToolChoice(Named):
+    mode: Literal["auto", "none", "required"] = "auto"
+    tools: list[Named] = Field(default_factory=list)
+
+
+class TextFormat(Fields):
+    type: Literal["text", "json_object", "json_schema"]
+    name: str | None = None
+    json_schema: Json | None = Field(None, alias="schema")
+
+
+class Text(Fields):
+    format: TextFormat | None = None
+    verbosity: str | None = None
+
+
+class Reasoning(Fields):
+    effort: str | None = None
+    summary: str | None = None
+
+
+class ResponseFields(Fields):
+    model: str
+    input: Annotated[list[Json], BeforeValidator(_as_user_message)] | None = None
+    instructions: str | None = None
+    stream: bool | None = None
+    store: bool | None = None
+    previous_response_id: str | None = None
+    max_output_tokens: PositiveInt | None = None
+    tools: list[Json] | None = None
+    tool_choice: Annotated[ToolChoice | None, BeforeValidator(_as_typed_choice)] = None
+    parallel_tool_calls: bool | None = None
+    text: Text | None = None
+    reasoning: Reasoning | None = None
+    include: list[str] | None = None
+    include_reasoning: bool | None = None
+    top_logprobs: Annotated[int, Field(ge=0)] | None = None
+    temperature: float | None = None
+    top_p: float | None = None
+    presence_penalty: float | None = None
+    frequency_penalty: float | None = None
+    max_tool_calls: int | None = None
+    truncation: Literal["auto", "disabled"] | None = None
+    background: bool | None = None
+    metadata: Json | None = None
+    service_tier: str | None = None
+    safety_identifier: str | None = None
+    prompt_cache_key: str | None = None
+    chat_template_kwargs: Json | None = None
+
+    @property
+    def wants_logprobs(self) -> bool:
+        return bool(self.top_logprobs) or "message.output_text.logprobs" in (self.include or ())
+
+
+class Tool(Fields):
+    name: Annotated[str, Field(min_length=1)]
+    description: str | None = None
+    parameters: Json | None = None
+    strict: bool | None = None
+    format: Json | None = None
+    defer_loading: bool | None = None
+
+
+class ToolSearch(Fields):
+    execution: str | None = None
+    description: str | None = None
+    parameters: Json | None = None
+
+
+class ToolList(Fields):
+    tools: list[Json]
+
+
+class Namespace(Tool, ToolList):
+    pass
+
+
+class MessageItem(Fields):
+    role: Literal["user", "assistant", "system", "developer"]
+    content: Parts
+
+
+class TextPart(Fields):
+    text: str
+
+
+class RefusalPart(Fields):
+    refusal: str
+
+
+class ImagePart(Fields):
+    image_url: str
+    detail: str | None = None
+
+
+class FilePart(Fields):
+    file_data: str
+    filename: str | None = None
+
+
+class AudioPart(Fields):
+    input_audio: Json
+
+
+class VideoPart(Fields):
+    video_url: str
+
+
+class ReasoningItem(Fields):
+    summary: list[TextPart] | None = None
+    content: list[TextPart] | None = None
+
+
+class CallItem(Fields):
+    call_id: str
+    name: str
+    namespace: str | None = None
+    status: str | None = None
+
+
+class FunctionCallItem(CallItem):
+    arguments: str
+
+
+class CustomCallItem(CallItem):
+    input: str
+
+
+class SearchItem(Fields):
+    call_id: str | None = None  # none where a server ran the search
+    arguments: Any = None
+    status: str | None = None
+
+
+class ResultItem(Fields):
+    call_id: str
+    output: Parts
+
+
+class Reference(Fields):
+    id: str
