@@ -1,0 +1,127 @@
+"""One credential's stored responses. To any other credential they do not exist."""
+
+import asyncio
+import hashlib
+import time
+from collections.abc import Awaitable, Sequence
+from typing import TypeVar
+
+from proxy.core.codec import Json, dumps, loads
+from proxy.core.errors import ApiError, bad_request
+from proxy.protocols.responses.ids import is_response_id, response_of
+from proxy.protocols.responses.input_items import for_storage, referenced_id
+from proxy.store.base import Entry, Store, StoreError
+from proxy.telemetry.logs import log
+
+T = TypeVar("T")
+
+_PATIENCE_S = 5
+
+
+class Archive:
+    def __init__(self, store: Store | None, credential: str, max_bytes: int) -> None:
+        self._store = store
+        self._owner = hashlib.sha256(credential.encode(errors="surrogateescape")).hexdigest()
+        self._max_bytes = max_bytes
+
+    @property
+    def keeps(self) -> bool:
+        return self._store is not None
+
+    async def save(self, response: Json, items: Sequence[Json]) -> bool:
+        """Keep a response and the input of its own turn. Returns whether that worked."""
+        assert self._store
+        previous = response["previous_response_id"]
+        turn = {"input": for_storage(items, response["id"]), "output": response["output"]}
+        entry = Entry(previous and self._key(previous), dumps(turn), dumps(response | {"output": None}))
+        try:
+            if entry.size > self._max_bytes:
+                raise StoreError("it is larger than store_max_bytes")
+            async with asyncio.timeout(_PATIENCE_S):
+                await self._store.save(self._key(response["id"]), entry, time.time())
+        except (StoreError, TimeoutError) as error:
+            log.warning(
+                "a response was not stored", response_id=response["id"], cause=str(error) or "timeout"
+            )
+            return False
+        return True
+
+    async def response(self, response_id: str) -> Json | None:
+        entry = await self._load(response_id)
+        return {**loads(entry.response), "output": loads(entry.items)["output"]} if entry else None
+
+    async def input_items(self, response_id: str) -> list[Json] | None:
+        """What the response was given: the earlier turns, then its own input."""
+        turns = await self._turns(response_id, "response_id")
+        return [*_items_of(turns[:-1]), *turns[-1]["input"]] if turns else None
+
+    async def delete(self, response_id: str) -> bool:
+        if self._store is None or not is_response_id(response_id):
+            return False
+        return await _available(self._store.delete(self._key(response_id), time.time()))
+
+    async def history(self, response_id: str) -> list[Json]:
+        """Every item of the chain that ends in this response, or a 400."""
+        turns = await self._turns(response_id, "previous_response_id")
+        if not turns:
+            raise _no_previous(
+                f"There is no stored response `{response_id[:80]}`.{self._hint}", "previous_response_id"
+            )
+        return _items_of(turns)
+
+    async def resolve(self, items: Sequence[Json]) -> list[Json]:
+        """The items, with each reference replaced by what it refers to."""
+        known: dict[str, Json] = {}
+        resolved = []
+        for position, item in enumerate(items):
+            at = f"input[{position}]"
+            if (wanted := referenced_id(item, at)) is None:
+                resolved.append(item)
+                continue
+            if wanted not in known and (entry := await self._load(response_of(wanted) or "")):
+                known |= {stored["id"]: stored for stored in _items_of([loads(entry.items)])}
+            if wanted not in known:
+                message = f"`{at}` is an item_reference to `{wanted[:80]}`, which is not stored.{self._hint}"
+                raise bad_request(message, f"{at}.id", "item_not_found")
+            resolved.append(known[wanted])
+        return resolved
+
+    @property
+    def _hint(self) -> str:
+        return "" if self._store else " This server stores nothing: send the whole conversation."
+
+    def _key(self, response_id: str) -> str:
+        return f"{self._owner}:{response_id}"
+
+    async def _load(self, response_id: str) -> Entry | None:
+        if self._store is None or not is_response_id(response_id):
+            return None
+        return await _available(self._store.load(self._key(response_id), time.time()))
+
+    async def _turns(self, response_id: str, param: str) -> list[Json]:
+        """Oldest first, and whole: a chain with a gap is an error, never a shorter history."""
+        if self._store is None or not is_response_id(response_id):
+            return []
+        chain = await _available(self._store.chain(self._key(response_id), time.time()))
+        if chain and (missing := chain[-1][0]):
+            earlier = missing.partition(":")[2]
+            raise _no_previous(
+                f"`{response_id}` continues `{earlier}`, which has expired or was deleted.", param
+            )
+        return [loads(items) for _, items in reversed(chain)]
+
+
+def _items_of(turns: Sequence[Json]) -> list[Json]:
+    return [item for turn in turns for item in (*turn["input"], *turn["output"])]
+
+
+def _no_previous(message: str, param: str) -> ApiError:
+    return bad_request(message, param, "previous_response_not_found")
+
+
+async def _available(operation: Awaitable[T]) -> T:
+    try:
+        return await operation
+    except StoreError as error:
+        log.warning("the store failed", cause=str(error))
+        raise ApiError(503, "The store of responses is unavailable.", retry_after="1") from None

@@ -1,0 +1,60 @@
+"""What a store must do. Keys and values mean nothing to it."""
+
+from dataclasses import dataclass
+from typing import Protocol
+
+from proxy.core.errors import StartupError
+
+FORMAT_VERSION = 1
+
+
+class StoreError(Exception):
+    """The store cannot be used just now."""
+
+
+@dataclass(frozen=True, slots=True)
+class Entry:
+    previous: str | None  # the key of the turn before
+    items: bytes  # this turn's input and output only, so that a chain grows linearly
+    response: bytes
+
+    @property
+    def size(self) -> int:
+        return len(self.items) + len(self.response)
+
+
+@dataclass(frozen=True, slots=True)
+class Limits:
+    seconds: float
+    bytes: int
+
+
+class Store(Protocol):
+    """Every method but `open` and `close` may raise StoreError. Expired entries do not exist."""
+
+    location: str
+
+    async def open(self) -> None: ...
+
+    async def close(self) -> None: ...
+
+    async def save(self, key: str, entry: Entry, now: float) -> None:
+        """Keep an entry, and evict the oldest as the limits require."""
+
+    async def load(self, key: str, now: float) -> Entry | None: ...
+
+    async def chain(self, key: str, now: float) -> list[tuple[str | None, bytes]]:
+        """(previous, items) from this entry backwards, as far as the entries exist."""
+
+    async def delete(self, key: str, now: float) -> bool: ...
+
+    async def sweep(self, now: float) -> None:
+        """Remove what has expired."""
+
+
+def check_format(version: int, location: str) -> None:
+    if version > FORMAT_VERSION:
+        raise StartupError(
+            f"the store at {location} has format version {version}, and this thinkgate reads up to "
+            f"{FORMAT_VERSION}; upgrade thinkgate or choose another --store"
+        )

@@ -1,0 +1,124 @@
+"""The embedded store: one SQLite file, used from one thread in each worker."""
+
+import asyncio
+import sqlite3
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+from typing import TypeVar
+
+from proxy.core.errors import StartupError
+from proxy.store.base import FORMAT_VERSION, Entry, Limits, StoreError, check_format
+
+T = TypeVar("T")
+
+_SCHEMA = (
+    """CREATE TABLE responses (
+        key TEXT PRIMARY KEY, previous TEXT, created REAL NOT NULL, size INTEGER NOT NULL,
+        items BLOB NOT NULL, response BLOB NOT NULL)""",
+    "CREATE INDEX responses_by_age ON responses (created)",
+    "CREATE TABLE totals (size INTEGER NOT NULL)",
+    "INSERT INTO totals VALUES (0)",
+    "CREATE TRIGGER grow AFTER INSERT ON responses BEGIN UPDATE totals SET size = size + new.size; END",
+    "CREATE TRIGGER shrink AFTER DELETE ON responses BEGIN UPDATE totals SET size = size - old.size; END",
+    f"PRAGMA user_version = {FORMAT_VERSION}",
+)
+_CHAIN = """
+    WITH RECURSIVE chain (previous, items, depth) AS (
+        SELECT previous, items, 0 FROM responses WHERE key = :key AND created > :oldest
+        UNION ALL
+        SELECT earlier.previous, earlier.items, depth + 1
+        FROM chain JOIN responses AS earlier ON earlier.key = chain.previous AND earlier.created > :oldest
+    )
+    SELECT previous, items FROM chain ORDER BY depth"""
+_EVICT_OLDEST = """
+    DELETE FROM responses WHERE (SELECT size FROM totals) > ?
+    AND rowid = (SELECT rowid FROM responses ORDER BY created LIMIT 1)"""
+
+
+class SqliteStore:
+    _db: sqlite3.Connection
+
+    def __init__(self, path: Path, limits: Limits) -> None:
+        self._path = path
+        self._limits = limits
+        self._thread = ThreadPoolExecutor(1, "store")
+        self.location = str(path)
+
+    async def open(self) -> None:
+        try:
+            await self._run(self._connect)
+        except StoreError as error:
+            raise StartupError(f"cannot use the store at {self.location}: {error}; see --store") from None
+
+    async def close(self) -> None:
+        await self._run(self._db.close)
+        self._thread.shutdown()
+
+    async def save(self, key: str, entry: Entry, now: float) -> None:
+        def insert() -> None:
+            with self._db:
+                row = (key, entry.previous, now, entry.size, entry.items, entry.response)
+                self._db.execute("INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?)", row)
+                while self._db.execute(_EVICT_OLDEST, (self._limits.bytes,)).rowcount:
+                    pass
+
+        await self._run(insert)
+
+    async def load(self, key: str, now: float) -> Entry | None:
+        query = "SELECT previous, items, response FROM responses WHERE key = ? AND created > ?"
+        rows = await self._run(lambda: self._db.execute(query, (key, self._oldest(now))).fetchall())
+        return Entry(*rows[0]) if rows else None
+
+    async def chain(self, key: str, now: float) -> list[tuple[str | None, bytes]]:
+        return await self._run(
+            lambda: self._db.execute(_CHAIN, {"key": key, "oldest": self._oldest(now)}).fetchall()
+        )
+
+    async def delete(self, key: str, now: float) -> bool:
+        return await self._remove(
+            "DELETE FROM responses WHERE key = ? AND created > ?", key, self._oldest(now)
+        )
+
+    async def sweep(self, now: float) -> None:
+        # In slices, so that other workers get their turn at the write lock.
+        query = (
+            "DELETE FROM responses WHERE rowid IN (SELECT rowid FROM responses WHERE created <= ? LIMIT 500)"
+        )
+        while await self._remove(query, self._oldest(now)):
+            pass
+
+    def _oldest(self, now: float) -> float:
+        return now - self._limits.seconds
+
+    async def _remove(self, query: str, *parameters: object) -> bool:
+        def remove() -> bool:
+            with self._db:
+                return self._db.execute(query, parameters).rowcount > 0
+
+        return await self._run(remove)
+
+    async def _run(self, work: Callable[[], T]) -> T:
+        try:
+            return await asyncio.get_running_loop().run_in_executor(self._thread, work)
+        except (sqlite3.Error, OSError) as error:
+            raise StoreError(error) from error
+
+    def _connect(self) -> None:
+        self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
+        self._path.touch(0o600)
+        self._db = db = sqlite3.connect(self._path, isolation_level="IMMEDIATE")
+        with db:
+            db.execute("BEGIN IMMEDIATE")
+            (version,) = db.execute("PRAGMA user_version").fetchone()
+            check_format(version, self.location)
+            if version == 0:
+                if db.execute("SELECT 1 FROM sqlite_master").fetchone():
+                    raise sqlite3.DatabaseError("it is another program's database")
+                for statement in _SCHEMA:
+                    db.execute(statement)
+        self._path.chmod(0o600)
+        db.execute("PRAGMA journal_mode = WAL")
+        # A commit then survives the death of the process, though not always that of the machine.
+        db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA secure_delete = ON")
