@@ -1,10 +1,14 @@
-"""The one error type, and its two shapes on the wire."""
+"""Errors: one for a request, with its two shapes on the wire, and one for start-up."""
 
 from typing import Any
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+
+
+class StartupError(Exception):
+    """thinkgate cannot start. The message says why, and needs no traceback."""
 
 
 class ApiError(Exception):

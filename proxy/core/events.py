@@ -95,6 +95,11 @@ class Outcome:
         }
 
 
+def identity(body: Json) -> Json:
+    """The fields that every chunk of one reply repeats."""
+    return {key: value for key, value in body.items() if key in ("id", "created", "model")}
+
+
 class Writer(Protocol):
     """A client protocol's side of a reply. Each method returns the bytes to send now."""
 

@@ -1,6 +1,6 @@
 """One reply, from the backend's bytes to the client's. It spans two calls if the budget cuts it."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
 from functools import cached_property
 
 from proxy.core.codec import Json, loads
@@ -33,10 +33,16 @@ class Generation:
             self._watch = Watch(plan, plan.budget, plan.cut_after, count_chunk)
         self._cap = plan.cap
         self.began = False  # a chunk has reached the writer
-        self.has_tokens = False
+        self.on_first_token: Callable[[], None] | None = None
+        self.saw_done = False
         self.stopped = False  # the current call has nothing more to give
         self.cut = False
         self.error: ApiError | None = None
+
+    @property
+    def upstream_id(self) -> str | None:
+        reply_id = self._first.head.get("id") or self._call.head.get("id")
+        return reply_id if isinstance(reply_id, str) else None
 
     def feed(self, data: bytes) -> bytes:
         """Take bytes of an event stream, and return what the client should get now."""
@@ -74,7 +80,7 @@ class Generation:
 
     def interrupt(self, error: ApiError) -> None:
         """The call broke off. That fails the reply, unless only the trailing usage was lost."""
-        if not has_finished(self._call, self._plan.choices):
+        if not self.stopped and not has_finished(self._call, self._plan.choices):
             self.fail(error)
 
     def resume(self) -> tuple[Json, bytes]:
@@ -107,10 +113,9 @@ class Generation:
         # With no reasoning there is nothing to supply, and with no usage nowhere to put it.
         if usage and (tokens or self.cut):
             usage = with_reasoning_tokens(usage, tokens)
-        upstream_id = self._first.head.get("id") or self._call.head.get("id")
         return Outcome(
             ending=failed(self.error) if self.error else ending_of(self._call, self._cap),
-            upstream_id=upstream_id if isinstance(upstream_id, str) else None,
+            upstream_id=self.upstream_id,
             usage=usage,
             usage_repaired=usage != self._call.usage,
             source=source if usage else None,
@@ -122,7 +127,7 @@ class Generation:
         if not payload:
             return self._writer.comment(raw) if self.began and raw.strip() else b""
         if payload[:6] == b"[DONE]":
-            self.stopped = True
+            self.stopped = self.saw_done = True
             return b""
         return self._chunk(raw, payload, whole=False)
 
@@ -138,9 +143,12 @@ class Generation:
             self.cut = self.stopped = True
             return b""
         self._call.record(chunk)
-        if not self.has_tokens:
-            self.began = True
-            self.has_tokens = any(delta.reasoning or delta.text or delta.calls for delta in chunk.deltas)
+        self.began = True
+        if self.on_first_token and any(
+            delta.reasoning or delta.text or delta.calls for delta in chunk.deltas
+        ):
+            self.on_first_token()
+            self.on_first_token = None
         return self._writer.write(chunk)
 
     def _passes(self, chunk: Chunk, watch: Watch) -> bool:

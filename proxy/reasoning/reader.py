@@ -5,7 +5,7 @@ from typing import Any
 
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import ApiError, bad_gateway
-from proxy.core.events import CallPart, Chunk, Delta
+from proxy.core.events import CallPart, Chunk, Delta, identity
 from proxy.dialects.errors import from_body
 from proxy.reasoning.estimate import Span
 from proxy.reasoning.think_tags import CLOSE, LeadingTag, ThinkSplitter
@@ -47,8 +47,8 @@ class CallReader:
         return chunk
 
     def record(self, chunk: Chunk) -> None:
-        if "id" not in self.head or not self.head["id"]:
-            self.head = {key: chunk.body[key] for key in ("id", "created", "model") if key in chunk.body}
+        if not self.head.get("id"):
+            self.head = identity(chunk.body)
             self.streamed = not chunk.whole
         if chunk.usage:
             self.usage = chunk.usage
@@ -81,7 +81,9 @@ class CallReader:
         if reasoning := message.get("reasoning_content") or message.get("reasoning"):
             delta.reasoning = reasoning if type(reasoning) is str else _text_of(reasoning, "reasoning")
             if choice.reasoning_field is None:
-                choice.reasoning_field = "reasoning_content" if message.get("reasoning_content") else "reasoning"
+                choice.reasoning_field = (
+                    "reasoning_content" if message.get("reasoning_content") else "reasoning"
+                )
                 choice.splitter.inside = False
         if content := message.get("content"):
             delta.text = content if type(content) is str else _text_of(content, "content")

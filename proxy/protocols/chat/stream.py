@@ -1,7 +1,7 @@
 """A chat reply for a client that streams. Frames go out as their own bytes wherever they can."""
 
 from proxy.core.codec import Json
-from proxy.core.events import Chunk, Outcome
+from proxy.core.events import Chunk, Outcome, identity
 from proxy.core.sse import DONE, frame
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.chat.request import ChatFields
@@ -80,7 +80,7 @@ class ChatStream:
             return self._encode(held)
         if not (self._wants_usage and outcome.usage) or (outcome.usage == self._sent_usage and not report):
             return b""
-        head = {key: self._first[key] for key in ("id", "created", "model") if key in self._first}
+        head = identity(self._first)
         return frame({**head, "object": _CHUNK, "choices": [], "usage": outcome.usage, **report})
 
 

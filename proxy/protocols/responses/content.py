@@ -35,7 +35,7 @@ def _chat_part(part: Json, at: str) -> Json:
     for reference in ("file_id", "file_url"):
         if part.get(reference) is not None:
             raise bad_request(
-                f"`{at}.{reference}` is not supported: thinkgate keeps and fetches no files. Send the data inline.",
+                f"`{at}.{reference}` is not supported: thinkgate has no files. Send the data inline.",
                 f"{at}.{reference}",
                 "unsupported_parameter",
             )
@@ -56,4 +56,6 @@ def _chat_part(part: Json, at: str) -> Json:
         case "input_video":
             return {"type": "video_url", "video_url": {"url": read_fields(VideoPart, part, at).video_url}}
         case _:
-            raise bad_request(f"`{at}.type` is `{kind}`, which is not a supported content part.", f"{at}.type")
+            raise bad_request(
+                f"`{at}.type` is `{kind}`, which is not a supported content part.", f"{at}.type"
+            )

@@ -80,15 +80,21 @@ class Conversation:
                     self._turn().reasoning.append(text)
             case "function_call":
                 call = read_fields(FunctionCallItem, item, at)
-                self._add_call(call.call_id, flat_name(call.namespace, call.name), call.arguments, call.status)
+                self._add_call(
+                    call.call_id, flat_name(call.namespace, call.name), call.arguments, call.status
+                )
             case "custom_tool_call":
                 custom = read_fields(CustomCallItem, item, at)
                 arguments = dumps({"input": custom.input}).decode()
-                self._add_call(custom.call_id, flat_name(custom.namespace, custom.name), arguments, custom.status)
+                self._add_call(
+                    custom.call_id, flat_name(custom.namespace, custom.name), arguments, custom.status
+                )
             case "tool_search_call":
                 search = read_fields(SearchItem, item, at)
                 if search.call_id:
-                    self._add_call(search.call_id, SEARCH, dumps(search.arguments or {}).decode(), search.status)
+                    self._add_call(
+                        search.call_id, SEARCH, dumps(search.arguments or {}).decode(), search.status
+                    )
             case "function_call_output" | "custom_tool_call_output":
                 result = read_fields(ResultItem, item, at)
                 self._add_result(result.call_id, chat_parts(result.output, f"{at}.output"))
@@ -102,7 +108,9 @@ class Conversation:
                 raise bad_request(f"`{at}.type` is `{kind}`, which is not a supported item.", f"{at}.type")
 
     def messages(self, reasoning_field: str | None) -> list[Json]:
-        messages: list[Json] = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
+        messages: list[Json] = (
+            [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
+        )
         for entry in self._entries:
             messages += entry.messages(reasoning_field) if isinstance(entry, _Turn) else [entry]
         return messages
@@ -111,7 +119,9 @@ class Conversation:
         parts = chat_parts(message.content, f"{at}.content")
         if message.role == "assistant":
             if media_in(parts):
-                raise bad_request(f"`{at}.content` may hold only text in an assistant message.", f"{at}.content")
+                raise bad_request(
+                    f"`{at}.content` may hold only text in an assistant message.", f"{at}.content"
+                )
             self._turn().text.append(text_in(parts, ""))
         elif message.role != "user" and not self._entries and not media_in(parts):
             self._system.append(text_in(parts))

@@ -55,14 +55,19 @@ class Reasoning(Fields):
     summary: str | None = None
 
 
-class ResponseFields(Fields):
+class Routed(Fields):
+    """What is read even from a request that is only relayed."""
+
     model: str
+    stream: bool | None = None
+    max_output_tokens: PositiveInt | None = None
+
+
+class ResponseFields(Routed):
     input: Annotated[list[Json], BeforeValidator(_as_user_message)] | None = None
     instructions: str | None = None
-    stream: bool | None = None
     store: bool | None = None
     previous_response_id: str | None = None
-    max_output_tokens: PositiveInt | None = None
     tools: list[Json] | None = None
     tool_choice: Annotated[ToolChoice | None, BeforeValidator(_as_typed_choice)] = None
     parallel_tool_calls: bool | None = None

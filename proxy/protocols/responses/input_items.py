@@ -29,7 +29,11 @@ def for_storage(items: Sequence[Json], response_id: str) -> list[Json]:
         seen.add(item["id"])
         item.setdefault("status", "completed")
         if item["type"] == "message" and isinstance(text := item["content"], str):
-            part: Json = {"type": "output_text", "annotations": []} if item["role"] == "assistant" else {"type": "input_text"}
+            part: Json = (
+                {"type": "output_text", "annotations": []}
+                if item["role"] == "assistant"
+                else {"type": "input_text"}
+            )
             item["content"] = [part | {"text": text}]
         stored.append(item)
     return stored

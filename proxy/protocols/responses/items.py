@@ -25,13 +25,20 @@ class _Item:
     def __init__(self, output: Output, kind: str, fields: Json) -> None:
         self._events = output.events
         index = len(output.items)
-        self._item = {"id": item_id(output.response_id, kind, index), "type": kind, "status": "in_progress", **fields}
+        self._item = {
+            "id": item_id(output.response_id, kind, index),
+            "type": kind,
+            "status": "in_progress",
+            **fields,
+        }
         self._where: Json = {"item_id": self._item["id"], "output_index": index}
         output.items.append(self._item)
         self._announce("added")
 
     def _announce(self, stage: str) -> None:
-        self._events.emit(f"output_item.{stage}", {"output_index": self._where["output_index"], "item": self._item})
+        self._events.emit(
+            f"output_item.{stage}", {"output_index": self._where["output_index"], "item": self._item}
+        )
 
 
 class ReasoningItem(_Item):
@@ -42,7 +49,9 @@ class ReasoningItem(_Item):
         self._part = self._where | {"summary_index": 0}
         self._pieces: list[str] = []
         self._template = Emitter.template("reasoning_summary_text.delta", self._part)
-        self._events.emit("reasoning_summary_part.added", self._part | {"part": {"type": "summary_text", "text": ""}})
+        self._events.emit(
+            "reasoning_summary_part.added", self._part | {"part": {"type": "summary_text", "text": ""}}
+        )
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
@@ -53,7 +62,11 @@ class ReasoningItem(_Item):
         summary = {"type": "summary_text", "text": text}
         self._events.emit("reasoning_summary_text.done", self._part | {"text": text})
         self._events.emit("reasoning_summary_part.done", self._part | {"part": summary})
-        self._item |= {"status": status, "summary": [summary], "content": [{"type": "reasoning_text", "text": text}]}
+        self._item |= {
+            "status": status,
+            "summary": [summary],
+            "content": [{"type": "reasoning_text", "text": text}],
+        }
         self._announce("done")
 
 
@@ -87,7 +100,9 @@ class MessageItem(_Item):
     def _open_part(self, kind: str) -> None:
         self._kind, self._pieces, self._logprobs = kind, [], []
         self._part = self._where | {"content_index": len(self._item["content"])}
-        self._template = Emitter.template(f"{kind}.delta", self._part | ({} if kind == "refusal" else {"logprobs": []}))
+        self._template = Emitter.template(
+            f"{kind}.delta", self._part | ({} if kind == "refusal" else {"logprobs": []})
+        )
         self._events.emit("content_part.added", self._part | {"part": self._content()})
 
     def _close_part(self) -> None:
@@ -156,10 +171,16 @@ class CallItem(_Item):
 
 def _alternatives(entry: Json) -> list[Json]:
     others = entry.get("top_logprobs")
-    return [_logprob(other) for other in others if isinstance(other, dict)] if isinstance(others, list) else []
+    return (
+        [_logprob(other) for other in others if isinstance(other, dict)] if isinstance(others, list) else []
+    )
 
 
 def _logprob(entry: Json) -> Json:
     value = entry.get("logprob")
     finite = isinstance(value, int | float) and math.isfinite(value)
-    return {"token": entry.get("token", ""), "logprob": value if finite else _LEAST_LOGPROB, "bytes": entry.get("bytes") or []}
+    return {
+        "token": entry.get("token", ""),
+        "logprob": value if finite else _LEAST_LOGPROB,
+        "bytes": entry.get("bytes") or [],
+    }

@@ -1,13 +1,23 @@
-"""Reading a backend's own Responses reply as it is relayed, for the log."""
+"""A backend's own Responses API: the request with its budget respelt, and the reply read for the log."""
+
+from dataclasses import replace
 
 from proxy.core.codec import Json, object_in
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.events import Ending, Outcome
 from proxy.core.fields import get
 from proxy.core.sse import DONE, SseParser, frame
+from proxy.dialects.dialect import Dialect
 from proxy.reasoning.ending import failed
+from proxy.reasoning.plan import respell
 
 _TERMINAL_EVENTS = ("response.completed", "response.incomplete", "response.failed")
+
+
+def native_request(body: Json, dialect: Dialect, budget: int | None) -> Json:
+    # A dialect's chat route may reject `reasoning`, but on this one it is at home.
+    rejects = tuple(name for name in dialect.rejects if name != "reasoning")
+    return respell(body, replace(dialect, rejects=rejects), budget)
 
 
 class NativeReply:
@@ -32,8 +42,9 @@ class NativeReply:
         raw, payload = self._parser.close()
         return self._frame(raw, payload) if payload == b"[DONE]" or object_in(payload) else b""
 
-    def feed_whole(self, raw: bytes) -> None:
+    def feed_whole(self, raw: bytes) -> bytes:
         self._response, self._ended = object_in(raw) or {}, True
+        return raw
 
     def fail(self, error: ApiError) -> None:
         self._error, self.stopped = self._error or error, True

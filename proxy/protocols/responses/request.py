@@ -17,7 +17,16 @@ _UNSUPPORTED = {
     "prompt": "send `instructions` and `input`",
 }
 _SHARED_WITH_CHAT = frozenset(
-    {"model", "stream", "temperature", "top_p", "presence_penalty", "frequency_penalty", "reasoning_effort", "user"}
+    {
+        "model",
+        "stream",
+        "temperature",
+        "top_p",
+        "presence_penalty",
+        "frequency_penalty",
+        "reasoning_effort",
+        "user",
+    }
     | {path.partition(".")[0] for path in SPELLINGS}
 )
 # These are translated, or mean nothing to chat completions. Any other field is an extension.
@@ -81,6 +90,8 @@ def _response_format(text: Text, given: Json) -> Json | None:
     if text.format.type == "json_object":
         return {"type": "json_object"}
     if text.format.json_schema is None:
-        raise bad_request("`text.format.schema` is required.", "text.format.schema", "missing_required_parameter")
+        raise bad_request(
+            "`text.format.schema` is required.", "text.format.schema", "missing_required_parameter"
+        )
     schema = {key: value for key, value in given["format"].items() if key != "type" and value is not None}
     return {"type": "json_schema", "json_schema": {"name": "response", **schema}}

@@ -63,7 +63,9 @@ def _usage(chat: Json) -> Json:
     prompt, completion = count_at(chat, "prompt_tokens") or 0, count_at(chat, "completion_tokens") or 0
     return {
         "input_tokens": prompt,
-        "input_tokens_details": _details(chat, "prompt_tokens_details", "cached_tokens", "cache_write_tokens"),
+        "input_tokens_details": _details(
+            chat, "prompt_tokens_details", "cached_tokens", "cache_write_tokens"
+        ),
         "output_tokens": completion,
         "output_tokens_details": _details(chat, "completion_tokens_details", "reasoning_tokens"),
         "total_tokens": count_at(chat, "total_tokens") or prompt + completion,

@@ -41,7 +41,9 @@ class Toolbox:
         self._offers: dict[str, Offer] = {}
         self.dropped: set[str] = set()
 
-    def add(self, tools: list[Json], at: str, *, loaded: bool = False, within: Namespace | None = None) -> None:
+    def add(
+        self, tools: list[Json], at: str, *, loaded: bool = False, within: Namespace | None = None
+    ) -> None:
         """Take the tools found at the path `at`. Those that a search `loaded` are deferred no longer."""
         for position, tool in enumerate(tools):
             where = f"{at}[{position}]"
@@ -81,7 +83,9 @@ class Toolbox:
             chosen = {"type": "function", "function": {"name": forced[0]}}
         else:
             wanted = choice.name or choice.type
-            raise bad_request(f"`tool_choice` asks for `{wanted}`, which is not one tool on offer.", "tool_choice")
+            raise bad_request(
+                f"`tool_choice` asks for `{wanted}`, which is not one tool on offer.", "tool_choice"
+            )
         tools = [{"type": "function", "function": self._offers[name].function} for name in names]
         return {"tools": tools, **({"tool_choice": chosen} if chosen else {})} if tools else {}
 
@@ -109,7 +113,9 @@ class Toolbox:
             self._offers[name] = Offer("function", tool.name, namespace, function, deferred)
 
 
-def _function(name: str, description: str | None, parameters: Json | None, strict: bool | None = None) -> Json:
+def _function(
+    name: str, description: str | None, parameters: Json | None, strict: bool | None = None
+) -> Json:
     return {
         "name": name,
         **({"description": description} if description else {}),

@@ -119,7 +119,9 @@ class ResponseWriter:
             self._close_open()
             call_id = call.id if call.id and call.id not in self._call_ids else new_call_id()
             self._call_ids.add(call_id)
-            item = self._call_items[call] = CallItem(self._output, call, call_id, self._toolbox.find(call.name))
+            item = self._call_items[call] = CallItem(
+                self._output, call, call_id, self._toolbox.find(call.name)
+            )
             if call.pieces:
                 item.add(call.arguments)
 

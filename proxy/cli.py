@@ -1,0 +1,73 @@
+"""The `thinkgate` command."""
+
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy import __version__
+from proxy.config.loading import CONFIG_VARIABLE, load_settings
+from proxy.config.settings import Settings
+from proxy.core.errors import StartupError
+from proxy.dialects.known import DIALECTS
+from proxy.server import process
+
+_upstream_key = click.option("--upstream-key", metavar="KEY", help="The key to present to the backend.")
+_dialect = click.option("--dialect", metavar="NAME", help=f"auto (the default), {', '.join(DIALECTS)}.")
+_tokenizer = click.option(
+    "--tokenizer", metavar="FILE|NAME", help="Count with this tokenizer.json, or this Hugging Face model's."
+)
+_ca_file = click.option("--ca-file", metavar="FILE", help="The CA certificates of an HTTPS backend.")
+
+
+def _default(name: str) -> str:
+    return f"[default: {Settings.model_fields[name].default}]"
+
+
+def _given(flags: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in flags.items() if value is not None and value != ()}
+
+
+@click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
+@click.version_option(__version__, prog_name="thinkgate")
+def main() -> None:
+    """A proxy for reasoning models: the budget holds, the usage is right, the ending is true."""
+
+
+@main.command()
+@click.option("--upstream", metavar="URL", help="The model server, with or without /v1.")
+@click.option("--demo", is_flag=True, default=None, help="Use a built-in simulated backend instead.")
+@click.option(
+    "--config", type=click.Path(path_type=Path), envvar=CONFIG_VARIABLE, help="A YAML file of settings."
+)
+@click.option("--host", metavar="HOST", help=f"The address to listen on. {_default('host')}")
+@click.option("--port", metavar="N", help=f"The port to listen on. {_default('port')}")
+@_dialect
+@_upstream_key
+@_ca_file
+@_tokenizer
+@click.option("--default-budget", metavar="N", help="The thinking budget of a request that names none.")
+@click.option("--max-budget", metavar="N", help="The largest thinking budget allowed.")
+@click.option("--answer-reserve", metavar="N", help="Lower the budget so that N tokens of the cap remain.")
+@click.option(
+    "--heartbeat", metavar="S", help=f"Send a sign of life after this silence. {_default('heartbeat')}"
+)
+@click.option("--idle-timeout", metavar="S", help=f"Fail after this silence. {_default('idle_timeout')}")
+@click.option("--drain-timeout", metavar="S", help=f"How long SIGTERM waits. {_default('drain_timeout')}")
+@click.option(
+    "--store",
+    metavar="URL",
+    help="sqlite:///FILE, redis://HOST or none. [default: SQLite, in the state folder]",
+)
+@click.option("--api-key", metavar="KEY", multiple=True, help="A key that clients must present. Repeatable.")
+@click.option("--workers", metavar="N", help=f"Processes sharing the port. {_default('workers')}")
+def serve(config: Path | None, **flags: Any) -> None:
+    """Run the proxy.
+
+    Every setting can also come from a THINKGATE_* variable or from --config. Flags beat variables,
+    which beat the file.
+    """
+    try:
+        process.serve(load_settings(_given(flags), config))
+    except StartupError as error:
+        raise click.ClickException(str(error)) from None

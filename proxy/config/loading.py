@@ -1,0 +1,102 @@
+"""Merging flags over the environment over the file, with errors that say where a value came from."""
+
+import difflib
+import os
+import re
+from collections.abc import Callable, Hashable, Iterable, Mapping
+from pathlib import Path
+from typing import Any
+
+import yaml
+from pydantic import ValidationError
+from pydantic_settings import EnvSettingsSource, SettingsError
+
+from proxy.config.settings import ENV_PREFIX, Settings
+from proxy.core.errors import StartupError
+
+CONFIG_VARIABLE = f"{ENV_PREFIX}CONFIG"
+
+_BACKEND_KEYS = {"upstream", "upstreams", "demo"}
+# Kubernetes sets these for every Service whose name starts with "thinkgate".
+_SERVICE_LINK = re.compile(r".*_(SERVICE_HOST|SERVICE_PORT\w*|PORT|PORT_\d+_\w+)")
+
+
+class _UniqueKeyLoader(yaml.SafeLoader):
+    def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Hashable, Any]:
+        seen = set()
+        for key, _ in node.value:
+            if str(key.value) in seen:
+                raise yaml.MarkedYAMLError(problem=f"`{key.value}` is set twice", problem_mark=key.start_mark)
+            seen.add(str(key.value))
+        return super().construct_mapping(node, deep)
+
+
+def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Settings:
+    values: dict[str, Any] = {}
+    origins: dict[str, str] = {}
+    layers: tuple[tuple[Mapping[str, Any], Callable[[str], str]], ...] = (
+        (_read_file(config) if config else {}, lambda key: f"{config}: {key}"),
+        (_read_environment(), lambda key: f"{ENV_PREFIX}{key.upper()}"),
+        (flags, lambda key: f"--{key.replace('_', '-')}"),
+    )
+    for layer, spell in layers:
+        if any(layer.get(key) for key in _BACKEND_KEYS):
+            values |= {"upstream": None, "upstreams": [], "demo": False}
+        values |= layer
+        origins |= {key: spell(key) for key in layer}
+    try:
+        settings = Settings(**values)
+    except ValidationError as error:
+        raise StartupError(_explain(error, origins)) from None
+    _check_variable_names(settings)
+    return settings
+
+
+def _read_file(path: Path) -> dict[str, Any]:
+    try:
+        with path.open("rb") as file:
+            values = yaml.load(file, _UniqueKeyLoader)
+    except OSError as error:
+        raise StartupError(f"{path}: {error.strerror}") from None
+    except (yaml.YAMLError, ValueError, RecursionError) as error:
+        raise StartupError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
+    if not isinstance(values, dict | None):
+        raise StartupError(f"{path} should hold `key: value` lines")
+    for key in values or ():
+        if key not in Settings.model_fields:
+            raise StartupError(f"{path}: {_unknown(str(key), Settings.model_fields)}")
+    return values or {}
+
+
+def _read_environment() -> dict[str, Any]:
+    try:
+        return EnvSettingsSource(Settings)()
+    except SettingsError as error:
+        name = str(error).split('"')[1]
+        raise StartupError(f"{ENV_PREFIX}{name.upper()} should be JSON") from None
+
+
+def _check_variable_names(settings: Settings) -> None:
+    """A misspelt THINKGATE_API_KEY would leave the proxy open, so it stops start-up."""
+    known = [f"{ENV_PREFIX}{name.upper()}" for name in Settings.model_fields]
+    known += [CONFIG_VARIABLE, *(entry.key_env.upper() for entry in settings.upstreams if entry.key_env)]
+    for name in map(str.upper, os.environ):
+        if name.startswith(ENV_PREFIX) and name not in known and not _SERVICE_LINK.fullmatch(name):
+            raise StartupError(_unknown(name, known))
+
+
+def _unknown(name: str, known: Iterable[str]) -> str:
+    near = difflib.get_close_matches(name, list(known), 1)
+    return f"`{name}` is not a setting" + (f"; did you mean `{near[0]}`?" if near else "")
+
+
+def _explain(error: ValidationError, origins: Mapping[str, str]) -> str:
+    # A misspelt key also shows as a missing one, and the misspelling is the news.
+    problem = min(error.errors(include_input=False), key=lambda each: each["type"] != "extra_forbidden")
+    reason = "not a setting" if problem["type"] == "extra_forbidden" else problem["msg"]
+    reason = reason.removeprefix("Value error, ")
+    if not problem["loc"]:
+        return reason
+    key, *steps = problem["loc"]
+    path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
+    return f"{origins.get(str(key), key)}{path}: {reason}"

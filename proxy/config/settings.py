@@ -1,0 +1,151 @@
+"""Every setting. config/thinkgate.yaml explains each."""
+
+import os
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal, Self
+from urllib.parse import urlsplit
+
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    FilePath,
+    PositiveInt,
+    SecretStr,
+    model_validator,
+)
+from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
+
+from proxy.dialects.known import DIALECTS
+from proxy.reasoning.budget import BudgetPolicy
+
+ENV_PREFIX = "THINKGATE_"
+MIB = 1024 * 1024
+
+
+def _http_url(url: str) -> str:
+    parts = urlsplit(url)
+    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+        raise ValueError("should be a URL such as http://127.0.0.1:8000")
+    if parts.username or parts.password or parts.query or parts.fragment:
+        raise ValueError("should have no credentials, query or fragment; a key has its own setting")
+    return url.rstrip("/")
+
+
+def _store_url(url: str) -> str:
+    if not re.fullmatch(r"none|sqlite:///.+|rediss?://.+", url):
+        raise ValueError("should be none, sqlite:///relative.db, sqlite:////absolute.db or redis://host")
+    return url
+
+
+def _default_store() -> str:
+    state = os.environ.get("XDG_STATE_HOME") or "~/.local/state"
+    return f"sqlite:///{Path(state, 'thinkgate', 'responses.db')}"
+
+
+def _dialect_name(name: str) -> str:
+    if name != "auto" and name not in DIALECTS:
+        raise ValueError(f"should be auto or one of {', '.join(DIALECTS)}")
+    return name
+
+
+def _header_safe(key: SecretStr) -> SecretStr:
+    # A key read from a file or a Secret often ends in a newline.
+    text = key.get_secret_value().strip()
+    if not re.fullmatch(r"[!-~]+", text):
+        raise ValueError("should be printable ASCII, not empty and with no spaces")
+    return SecretStr(text)
+
+
+def _comma_separated(value: Any) -> Any:
+    return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+HttpUrl = Annotated[str, AfterValidator(_http_url)]
+Key = Annotated[SecretStr, AfterValidator(_header_safe)]
+Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
+SecondsOrZero = Annotated[float, Field(ge=0, allow_inf_nan=False)]
+Names = Annotated[list[str], NoDecode, BeforeValidator(_comma_separated)]
+
+
+class UpstreamOptions(BudgetPolicy):
+    """What can be set for all upstreams at once, and again for each."""
+
+    dialect: Annotated[str, AfterValidator(_dialect_name)] = "auto"
+    ca_file: FilePath | None = None
+    tokenizer: str | None = None
+    responses: Literal["translate", "relay"] = "translate"
+
+
+class UpstreamSettings(UpstreamOptions):
+    url: HttpUrl
+    name: str | None = None
+    models: Annotated[Names, Field(min_length=1)] = Field(["*"])
+    key: Key | None = None
+    key_env: str | None = None
+
+    @model_validator(mode="after")
+    def _read_key_from_environment(self) -> Self:
+        if self.key_env:
+            if not os.environ.get(self.key_env):
+                raise ValueError(f"key_env names {self.key_env}, which is not set")
+            self.key = _header_safe(SecretStr(os.environ[self.key_env]))
+        return self
+
+
+class Settings(BaseSettings, UpstreamOptions):
+    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, extra="forbid", defer_build=True)
+
+    host: str = "127.0.0.1"
+    port: Annotated[int, Field(ge=0, le=65535)] = 8400
+    workers: Annotated[int, Field(ge=1, le=256)] = 1
+    api_key: Annotated[list[Key], NoDecode, BeforeValidator(_comma_separated)] = []
+    cors_origins: Names = []
+
+    demo: bool = False
+    upstream: HttpUrl | None = None
+    upstream_key: Key | None = None
+    upstreams: list[UpstreamSettings] = []
+    relay_routes: Names = ["/v1/*", "/tokenize", "/detokenize"]
+    terminal_event: bool = False
+
+    heartbeat: Seconds = 15
+    idle_timeout: Seconds = 600
+    connect_timeout: Seconds = 10
+    restart_grace: SecondsOrZero = 1
+    client_timeout: Seconds = 600
+    drain_timeout: SecondsOrZero = 120
+
+    max_body_bytes: PositiveInt = 64 * MIB
+    max_event_bytes: PositiveInt = 16 * MIB
+    max_nesting: Annotated[int, Field(ge=1, le=900)] = 200
+    max_requests: PositiveInt = 4096
+    batch_concurrency: PositiveInt = 16
+
+    store: Annotated[str, AfterValidator(_store_url)] = Field(default_factory=_default_store)
+    store_max_days: Seconds = 30
+    store_max_bytes: PositiveInt = 1024 * MIB
+
+    log_level: Literal["debug", "info", "warning", "error"] = "info"
+    log_format: Literal["auto", "json", "console"] = "auto"
+
+    @model_validator(mode="after")
+    def _has_one_source_of_replies(self) -> Self:
+        sources = [name for name in ("upstream", "upstreams", "demo") if getattr(self, name)]
+        if not sources:
+            raise ValueError("there is no backend: give --upstream URL, or --demo, or upstreams in --config")
+        if len(sources) > 1:
+            raise ValueError(f"{' and '.join(sources)} cannot be used together")
+        if self.upstream_key and self.upstreams:
+            raise ValueError("upstream_key goes with upstream; give each of upstreams its own key")
+        return self
+
+    def all_upstreams(self) -> list[UpstreamSettings]:
+        """Each upstream, with the top-level options that it does not set itself."""
+        single = [UpstreamSettings(url=self.upstream, key=self.upstream_key)] if self.upstream else []
+        shared = {name: getattr(self, name) for name in UpstreamOptions.model_fields}
+        return [
+            entry.model_copy(update={k: v for k, v in shared.items() if k not in entry.model_fields_set})
+            for entry in single or self.upstreams
+        ]

@@ -1,0 +1,89 @@
+"""A simulated backend for `serve --demo`. Like some real ones, it ignores budgets and counts no reasoning."""
+
+import asyncio
+import contextlib
+import re
+import secrets
+import time
+from collections.abc import AsyncIterator
+
+from aiohttp import web
+
+from proxy.core.codec import Json
+from proxy.core.fields import count_at
+from proxy.core.sse import DONE, frame
+
+MODEL = "simulated"
+
+_SECONDS_PER_TOKEN = 0.02
+_THOUGHT = (
+    "I am a simulation, so these thoughts are the same for every prompt. A real model would weigh the "
+    "question here, try an answer, doubt it, and try again. It might go on like that for thousands of "
+    "tokens, whatever budget it was given, unless something in front of it were counting."
+)
+_ANSWER = "This is a simulated answer from the thinkgate demo. No model was run."
+
+
+def invitation(url: str) -> str:
+    return f"""
+The backend is SIMULATED: no model runs. It ignores budgets, so watch thinkgate hold this one:
+
+  curl {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{{"model": "{MODEL}",
+    "messages": [{{"role": "user", "content": "Hi"}}], "nvext": {{"max_thinking_tokens": 16}}}}'
+"""
+
+
+@contextlib.asynccontextmanager
+async def running() -> AsyncIterator[str]:
+    """Serve on a free loopback port, and give the URL."""
+    app = web.Application(client_max_size=0)
+    app.add_routes([web.get("/v1/models", _models), web.post("/v1/chat/completions", _chat)])
+    runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
+    await runner.setup()
+    try:
+        await web.TCPSite(runner, "127.0.0.1", 0).start()
+        yield f"http://127.0.0.1:{runner.addresses[0][1]}"
+    finally:
+        await runner.cleanup()
+
+
+async def _models(_: web.Request) -> web.Response:
+    model = {"id": MODEL, "object": "model", "created": 0, "owned_by": "thinkgate-demo"}
+    return web.json_response({"object": "list", "data": [model]})
+
+
+async def _chat(request: web.Request) -> web.StreamResponse:
+    body = await request.json()
+    thought = "" if body.get("continue_final_message") else _THOUGHT
+    script = [("reasoning_content", word) for word in _words(thought)] + [
+        ("content", word) for word in _words(_ANSWER)
+    ]
+    tokens = script[: count_at(body, "max_completion_tokens") or count_at(body, "max_tokens")]
+    finish = "stop" if tokens == script else "length"
+    prompt = sum(len(_words(str(text))) for message in body["messages"] for text in message.values())
+    usage = {"prompt_tokens": prompt, "completion_tokens": len(tokens), "total_tokens": prompt + len(tokens)}
+    head = {"id": f"chatcmpl-{secrets.token_hex(8)}", "created": int(time.time()), "model": MODEL}
+
+    if not body.get("stream"):
+        message = {name: "".join(word for field, word in tokens if field == name) for name, _ in script}
+        choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
+        return web.json_response({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
+
+    def chunk(delta: Json, reason: str | None = None) -> bytes:
+        choice = {"index": 0, "delta": delta, "finish_reason": reason}
+        return frame({**head, "object": "chat.completion.chunk", "choices": [choice]})
+
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    with contextlib.suppress(ConnectionError):
+        await response.prepare(request)
+        await response.write(chunk({"role": "assistant"}))
+        for field, word in tokens:
+            await asyncio.sleep(_SECONDS_PER_TOKEN)
+            await response.write(chunk({field: word}))
+        last = frame({**head, "object": "chat.completion.chunk", "choices": [], "usage": usage})
+        await response.write_eof(chunk({}, finish) + last + DONE)
+    return response
+
+
+def _words(text: str) -> list[str]:
+    return re.findall(r"\s*\S+", text)

@@ -1,0 +1,1 @@
+"""The HTTP server side: routes, the exchange with a backend, and the process."""

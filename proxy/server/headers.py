@@ -1,0 +1,57 @@
+"""Which headers cross the proxy."""
+
+import re
+import secrets
+from collections.abc import Mapping, Sequence
+
+from multidict import CIMultiDict
+
+REQUEST_ID = "X-Request-Id"
+TERMINAL_EVENT = "X-Thinkgate-Terminal-Event"
+CREDENTIALS = ("Authorization", "X-Api-Key", "Api-Key")
+
+_USABLE_REQUEST_ID = re.compile(r"[ -~]{1,200}")
+_ONE_HOP = frozenset(
+    """connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
+    transfer-encoding upgrade date server alt-svc x-request-id x-thinkgate-terminal-event""".split()  # noqa: SIM905
+)
+# Where thinkgate reads a body and writes another, these would describe the wrong one.
+_ONE_BODY = _ONE_HOP | {"accept-encoding", "content-encoding", "content-length", "content-type", "etag"}
+
+
+def passed_on(headers: Mapping[str, str], *, same_body: bool) -> CIMultiDict[str]:
+    dropped = _ONE_HOP if same_body else _ONE_BODY
+    if connection := headers.get("Connection"):
+        dropped = dropped.union(connection.lower().replace(" ", "").split(","))
+    return CIMultiDict(
+        (name, value)
+        for name, value in headers.items()
+        if (lower := name.lower()) not in dropped and not lower.startswith("access-control-")
+    )
+
+
+def request_id(headers: Mapping[str, str]) -> str:
+    given = headers.get(REQUEST_ID, "")
+    return given if _USABLE_REQUEST_ID.fullmatch(given) else f"req_{secrets.token_hex(12)}"
+
+
+def credential(headers: Mapping[str, str]) -> str:
+    """The key that a client presents, or "" for none."""
+    value = next((value for name in CREDENTIALS if (value := headers.get(name))), "")
+    return value[7:].strip() if value[:7].lower() == "bearer " else value
+
+
+def cors(headers: Mapping[str, str], origins: Sequence[str]) -> dict[str, str]:
+    origin = headers.get("Origin")
+    if not origin or not (origin in origins or "*" in origins):
+        return {}
+    allowed = {
+        "Access-Control-Allow-Origin": origin,
+        "Access-Control-Expose-Headers": f"{REQUEST_ID}, Retry-After",
+        "Vary": "Origin",
+    }
+    if method := headers.get("Access-Control-Request-Method"):
+        allowed["Access-Control-Allow-Methods"] = method
+        allowed["Access-Control-Allow-Headers"] = headers.get("Access-Control-Request-Headers", "")
+        allowed["Access-Control-Max-Age"] = "600"
+    return allowed

@@ -1,0 +1,108 @@
+"""The routes that thinkgate passes on untouched, and the list of models."""
+
+import re
+from fnmatch import fnmatchcase
+from urllib.parse import unquote
+
+from aiohttp import web
+
+from proxy.core.codec import object_in
+from proxy.core.errors import ApiError
+from proxy.server.body import body_pieces, decode, read_encoded
+from proxy.server.downstream import Downstream
+from proxy.server.exchange import Exchange
+from proxy.upstream.connection import Body
+from proxy.upstream.routing import Upstream
+
+# A backend may resolve these to a path that is not on the list.
+_ROUNDABOUT = re.compile(r"(^|/)\.\.?(/|;|$)|//|\\|%2e|%2f|%5c|[\x00-\x1f]", re.IGNORECASE)
+# Relaying another spelling of thinkgate's own routes would be a way around the budget.
+_OWN_ROUTES = re.compile(r"/v1/(chat/completions(/batch)?|responses)/?(;.*)?", re.IGNORECASE)
+
+
+class _Untouched:
+    stopped = False
+
+    def feed(self, data: bytes) -> bytes:
+        return data
+
+
+async def list_models(exchange: Exchange) -> web.StreamResponse:
+    router = exchange.gateway.router
+    if len(router.upstreams) == 1 and router.upstreams[0].backend.options.models == ["*"]:
+        return await relay_to(exchange, router.upstreams[0])
+    return exchange.json({"object": "list", "data": await router.list_models(exchange.backend_headers())})
+
+
+async def relay(exchange: Exchange) -> web.StreamResponse:
+    request, router = exchange.request, exchange.gateway.router
+    path = _relayable_path(exchange)
+    if len(router.upstreams) == 1:
+        return await relay_to(exchange, router.upstreams[0])
+    if path.startswith("/v1/models/"):
+        return await relay_to(exchange, router.route(path.removeprefix("/v1/models/")))
+    if not request.body_exists or request.content_type.startswith("multipart/"):
+        return await relay_to(exchange, router.upstreams[0])
+    raw = await read_encoded(request, exchange.settings)
+    model = (object_in(await decode(raw, request, exchange.settings)) or {}).get("model")
+    return await relay_to(
+        exchange, router.route(model) if isinstance(model, str) else router.upstreams[0], raw
+    )
+
+
+async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = None) -> web.StreamResponse:
+    request, settings = exchange.request, exchange.settings
+    _check_direct(exchange)
+    exchange.record.upstream = upstream.backend.name
+    body: Body = raw
+    if raw is None and request.body_exists:
+        body = (
+            await read_encoded(request, settings)
+            if request.content.is_eof()
+            else body_pieces(request, settings)
+        )
+    headers = exchange.backend_headers(same_body=True)
+    dialect = await upstream.detector.dialect(exchange.backend_headers())
+    # A body that streams cannot be sent twice, so it must not meet a stale connection.
+    reuse = isinstance(body, bytes | None) and not dialect.closes_after_stream
+    path = exchange.backend_path(request.rel_url.raw_path)
+
+    client = None
+    try:
+        async with exchange.gateway.drain.interruptible():
+            with await upstream.backend.send(
+                request.method, path, headers, body, reuse=reuse, decode=False
+            ) as reply:
+                exchange.adopt_headers(reply, same_body=True)
+                client = Downstream(exchange, reply.status)
+                client.write(b"")
+                await reply.pump(_Untouched(), client, settings.idle_timeout)
+    except ApiError as error:
+        if client is None:
+            raise
+        # In a format that is not ours, a broken connection is the only way to say "incomplete".
+        exchange.record.error = error
+        return await client.break_off()
+    return await client.finish(b"")
+
+
+def _relayable_path(exchange: Exchange) -> str:
+    path = _check_direct(exchange)
+    is_own = exchange.request.method == "POST" and _OWN_ROUTES.fullmatch(path)
+    if is_own or not any(fnmatchcase(path, pattern) for pattern in exchange.settings.relay_routes):
+        raise _no_route(exchange)
+    return path
+
+
+def _check_direct(exchange: Exchange) -> str:
+    path = unquote(exchange.request.rel_url.raw_path)
+    if _ROUNDABOUT.search(path):
+        raise _no_route(exchange)
+    return path
+
+
+def _no_route(exchange: Exchange) -> ApiError:
+    request = exchange.request
+    return ApiError(
+        404, f"There is no route {request.method} {request.rel_url.raw_path[:200]}.", code="unknown_route"
+    )

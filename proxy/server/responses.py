@@ -1,0 +1,64 @@
+"""POST /v1/responses."""
+
+import time
+
+from aiohttp import web
+
+from proxy.core.codec import Json
+from proxy.core.errors import ApiError
+from proxy.core.events import Outcome
+from proxy.core.fields import read_fields
+from proxy.protocols.responses.fields import Routed
+from proxy.protocols.responses.ids import new_response_id
+from proxy.protocols.responses.request import read_response_request, translate
+from proxy.protocols.responses.resource import new_response
+from proxy.protocols.responses.writer import ResponseWriter
+from proxy.server.downstream import EventStream
+from proxy.server.exchange import Exchange
+from proxy.server.generate import Generator, settle
+from proxy.server.native_responses import relay_response
+
+
+async def create(exchange: Exchange) -> web.StreamResponse:
+    body, _ = await exchange.read_json()
+    upstream = exchange.route_to(read_fields(Routed, body).model)
+    if upstream.backend.options.responses == "relay":
+        return await relay_response(exchange, upstream, body)
+
+    fields = read_response_request(body)
+    archive = exchange.archive()
+    history = await archive.history(fields.previous_response_id) if fields.previous_response_id else []
+    items = await archive.resolve(fields.input or [])
+    generator = await Generator.on(exchange, upstream)
+    request, toolbox = translate(body, fields, history, items, generator.dialect)
+
+    exchange.record.response_id = response_id = new_response_id()
+    exchange.record.dropped_tools = sorted(toolbox.dropped)
+    stores = archive.keeps and fields.store is not False
+    writer = ResponseWriter(
+        new_response(response_id, int(time.time()), body, fields, stores), fields, toolbox
+    )
+
+    async def conclude(outcome: Outcome) -> Json:
+        response = writer.conclude(outcome, int(time.time()))
+        if stores and not await archive.save(response, items):
+            exchange.gateway.metrics.store_failures.inc()
+            response["store"] = False
+        return response
+
+    if not fields.stream:
+        return exchange.json(await conclude(settle(exchange, await generator.run(request, writer))))
+    with EventStream(exchange, writer.heartbeat) as stream:
+        outcome = await generator.run(request, writer, stream)
+        response = await conclude(settle(exchange, outcome, started=stream.started))
+        return await stream.finish(writer.finish(response))
+
+
+async def refuse_websocket(exchange: Exchange) -> web.StreamResponse:
+    """On a 426, clients fall back to HTTP at once."""
+    if exchange.request.headers.get("Upgrade", "").lower() == "websocket":
+        raise ApiError(
+            426, "Responses over WebSocket are not supported: use POST.", code="unsupported_protocol"
+        )
+    exchange.reply_headers["Allow"] = "POST"
+    raise ApiError(405, "Use POST on /v1/responses.", code="method_not_allowed")

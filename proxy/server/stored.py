@@ -1,0 +1,44 @@
+"""Retrieving, listing and deleting stored responses."""
+
+from aiohttp import web
+
+from proxy.core.errors import ApiError, bad_request
+from proxy.protocols.responses.ids import is_response_id
+from proxy.protocols.responses.input_items import page
+from proxy.server.exchange import Exchange
+from proxy.server.relay import relay_to
+
+
+async def retrieve(exchange: Exchange) -> web.StreamResponse:
+    response = await exchange.archive().response(_id(exchange))
+    if response is None:
+        return await _not_stored(exchange)
+    if exchange.request.query.get("stream") == "true":
+        raise bad_request("A stored response cannot be streamed again.", "stream", "unsupported_parameter")
+    return exchange.json(response)
+
+
+async def list_input_items(exchange: Exchange) -> web.StreamResponse:
+    items = await exchange.archive().input_items(_id(exchange))
+    return (
+        await _not_stored(exchange) if items is None else exchange.json(page(items, exchange.request.query))
+    )
+
+
+async def delete(exchange: Exchange) -> web.StreamResponse:
+    if not await exchange.archive().delete(_id(exchange)):
+        return await _not_stored(exchange)
+    return exchange.json({"id": _id(exchange), "object": "response", "deleted": True})
+
+
+def _id(exchange: Exchange) -> str:
+    return exchange.request.match_info["id"]
+
+
+async def _not_stored(exchange: Exchange) -> web.StreamResponse:
+    """An id that is not of thinkgate's making may be that of a backend with its own store."""
+    if not is_response_id(_id(exchange)):
+        for upstream in exchange.gateway.router.upstreams:
+            if upstream.backend.options.responses == "relay":
+                return await relay_to(exchange, upstream)
+    raise ApiError(404, f"There is no stored response `{_id(exchange)[:80]}`.", code="response_not_found")

@@ -1,0 +1,88 @@
+"""Logs: readable on a terminal, JSON otherwise. They hold no prompt, reply or key."""
+
+import contextlib
+import logging
+import sys
+from typing import Any
+
+import structlog
+from structlog.typing import EventDict, Processor
+
+from proxy.core.codec import dumps
+from proxy.telemetry.record import Record
+
+_LONGEST_VALUE = 200
+
+log = structlog.get_logger()
+
+
+class _Stderr:
+    def msg(self, line: str) -> None:
+        # A full disk must not fail the request that is being logged.
+        with contextlib.suppress(OSError):
+            sys.stderr.write(line + "\n")
+
+    debug = info = warning = error = critical = msg
+
+
+class _LibraryLogs(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        log.log(
+            record.levelno, "library", name=record.name, detail=record.getMessage(), exc_info=record.exc_info
+        )
+
+
+def configure_logs(level: str, style: str) -> None:
+    renderers: list[Processor]
+    if style == "console" or (style == "auto" and sys.stderr.isatty()):
+        # repr() keeps a client's control characters off the terminal; a plain traceback shows no variables.
+        console = structlog.dev.ConsoleRenderer(
+            colors=sys.stderr.isatty(),
+            pad_event_to=0,
+            sort_keys=False,
+            repr_native_str=True,
+            exception_formatter=structlog.dev.plain_traceback,
+        )
+        renderers = [structlog.processors.TimeStamper("%H:%M:%S", utc=False), console]
+    else:
+        renderers = [structlog.processors.TimeStamper("iso"), structlog.processors.format_exc_info, _as_json]
+    structlog.configure(
+        processors=[structlog.processors.add_log_level, *renderers],
+        wrapper_class=structlog.make_filtering_bound_logger(level),
+        logger_factory=lambda *_: _Stderr(),
+        cache_logger_on_first_use=True,
+    )
+    logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLogs()])
+
+
+def log_request(record: Record, now: float) -> None:
+    outcome, error = record.outcome, record.failure
+    fields: dict[str, Any] = {
+        "request_id": record.request_id,
+        "method": record.method,
+        "path": record.path[:_LONGEST_VALUE],
+        "http_status": record.http_status,
+        "status": record.status,
+        "model": record.model and record.model[:_LONGEST_VALUE],
+        "upstream": record.upstream,
+        "upstream_id": record.upstream_id and record.upstream_id[:_LONGEST_VALUE],
+        "response_id": record.response_id,
+        "usage": record.tokens() or None,
+        "duration_ms": round((now - record.started) * 1000, 1),
+    }
+    if outcome:
+        fields["reasoning_tokens_source"] = outcome.source
+        fields["budget"] = outcome.budget
+        fields["budget_outcome"] = outcome.budget_outcome
+    if record.dropped_tools:
+        fields["dropped_tools"] = ",".join(record.dropped_tools)[:_LONGEST_VALUE]
+    if error:
+        fields["error"] = (error.code or error.failure_code)[:_LONGEST_VALUE]
+        # Other messages can quote the request.
+        fields["cause"] = error.message if error.status >= 500 and not error.quotes_backend else None
+    write = log.warning if error and error.status >= 500 else log.info
+    write("request", **{name: value for name, value in fields.items() if value is not None})
+
+
+def _as_json(_logger: object, _method: str, event: EventDict) -> str:
+    return dumps(event).decode()

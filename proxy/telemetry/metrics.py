@@ -1,0 +1,117 @@
+"""Prometheus metrics, under OpenTelemetry's GenAI names where those exist."""
+
+import os
+from functools import cache
+from typing import TypeVar
+
+from prometheus_client import (
+    CONTENT_TYPE_LATEST,
+    CollectorRegistry,
+    Counter,
+    Gauge,
+    Histogram,
+    disable_created_metrics,
+    generate_latest,
+    multiprocess,
+    values,
+)
+
+from proxy.telemetry.record import Record
+
+CONTENT_TYPE = CONTENT_TYPE_LATEST
+MOST_MODEL_LABELS = 100
+
+_SHARED_FOLDER = "PROMETHEUS_MULTIPROC_DIR"
+_LONGEST_MODEL_LABEL = 128
+_GENAI = ("gen_ai_operation_name", "gen_ai_request_model", "upstream")
+_SECONDS = tuple(0.01 * 2**power for power in range(18))
+_SECONDS_PER_TOKEN = (0.001, 0.0025, 0.005, 0.01, 0.025, 0.05, 0.075, 0.1, 0.15, 0.2, 0.3, 0.5, 1, 2.5)
+_TOKENS = tuple(4**power for power in range(12))
+
+MetricT = TypeVar("MetricT", Counter, Histogram)
+
+
+def share_between_workers(folder: str) -> None:
+    """Call before forking. Each worker then keeps its values in files that any worker can sum."""
+    os.environ[_SHARED_FOLDER] = folder
+    values.ValueClass = values.get_value_class()  # type: ignore[no-untyped-call]
+
+
+def forget_worker(pid: int) -> None:
+    multiprocess.mark_process_dead(pid)  # type: ignore[no-untyped-call]
+
+
+class Metrics:
+    def __init__(self) -> None:
+        disable_created_metrics()  # type: ignore[no-untyped-call]
+        self._registry = registry = CollectorRegistry()
+        self._models: set[str] = set()
+
+        def histogram(name: str, about: str, buckets: tuple[float, ...], *labels: str) -> Histogram:
+            return Histogram(name, about, (*_GENAI, *labels), buckets=buckets, registry=registry)
+
+        def counter(name: str, about: str, *labels: str) -> Counter:
+            return Counter(name, about, labels, registry=registry)
+
+        self._duration = histogram(
+            "gen_ai_server_request_duration_seconds", "Time to the end of a reply.", _SECONDS, "error_type"
+        )
+        self._first_token = histogram(
+            "gen_ai_server_time_to_first_token_seconds",
+            "Time to the backend's first streamed token.",
+            _SECONDS,
+        )
+        self._per_token = histogram(
+            "gen_ai_server_time_per_output_token_seconds", "Mean time per later token.", _SECONDS_PER_TOKEN
+        )
+        self._tokens = histogram(
+            "gen_ai_client_token_usage", "Tokens per reply.", _TOKENS, "gen_ai_token_type"
+        )
+        self._endings = counter("thinkgate_endings", "Replies, by how they ended.", *_GENAI, "status")
+        self._budgets = counter("thinkgate_budgets", "Replies with a budget, by outcome.", *_GENAI, "outcome")
+        self._requests = counter("thinkgate_http_requests", "Requests, by HTTP status.", "route", "code")
+        self.store_failures = counter("thinkgate_store_failures", "Responses that could not be stored.")
+        self.in_flight = Gauge(
+            "thinkgate_requests_in_flight",
+            "Requests being served.",
+            registry=registry,
+            multiprocess_mode="livesum",
+        )
+
+    def observe(self, record: Record, now: float) -> None:
+        _series(self._requests, record.route, str(record.http_status)).inc()
+        status, outcome, error = record.status, record.outcome, record.failure
+        if status is None:
+            return
+        labels = (record.route, self._model_label(record), record.upstream or "")
+        _series(self._endings, *labels, status).inc()
+        _series(self._duration, *labels, error.failure_code if error else "").observe(now - record.started)
+        if outcome and outcome.budget_outcome:
+            _series(self._budgets, *labels, outcome.budget_outcome).inc()
+        tokens = record.tokens()
+        for kind, count in tokens.items():
+            _series(self._tokens, *labels, kind).observe(count)
+        if record.first_token_at is not None:
+            _series(self._first_token, *labels).observe(record.first_token_at - record.started)
+            if (later := tokens.get("output", 0) - 1) > 0:
+                _series(self._per_token, *labels).observe((now - record.first_token_at) / later)
+
+    def exposition(self) -> bytes:
+        if _SHARED_FOLDER not in os.environ:
+            return generate_latest(self._registry)
+        summed = CollectorRegistry()
+        multiprocess.MultiProcessCollector(summed)  # type: ignore[no-untyped-call]
+        return generate_latest(summed)
+
+    def _model_label(self, record: Record) -> str:
+        """A model earns a label by being served. Some backends serve any name, so there is a limit too."""
+        model = record.model or ""
+        served = record.status in ("completed", "incomplete")
+        if served and len(self._models) < MOST_MODEL_LABELS and len(model) <= _LONGEST_MODEL_LABEL:
+            self._models.add(model)
+        return model if model in self._models else "other"
+
+
+@cache
+def _series(metric: MetricT, *labels: str) -> MetricT:
+    return metric.labels(*labels)

@@ -1,0 +1,57 @@
+"""What is known about one request, for its log line and its metrics."""
+
+import time
+from dataclasses import dataclass, field
+
+from proxy.core.errors import ApiError
+from proxy.core.events import Outcome
+from proxy.core.fields import count_at
+from proxy.reasoning.usage import CACHED_TOKENS, REASONING_TOKENS
+
+CLIENT_LEFT = 499
+
+_TOKEN_PATHS = {
+    "input": "prompt_tokens",
+    "output": "completion_tokens",
+    "cached": CACHED_TOKENS,
+    "reasoning": REASONING_TOKENS,
+}
+
+
+@dataclass(slots=True)
+class Record:
+    request_id: str
+    route: str
+    method: str
+    path: str
+    started: float = field(default_factory=time.perf_counter)
+    http_status: int = 0
+    model: str | None = None
+    upstream: str | None = None
+    upstream_id: str | None = None
+    response_id: str | None = None
+    first_token_at: float | None = None
+    outcome: Outcome | None = None
+    error: ApiError | None = None
+    dropped_tools: list[str] | None = None
+
+    @property
+    def status(self) -> str | None:
+        """How a generation ended. None for a request that asked a backend for none."""
+        if self.outcome:
+            return self.outcome.ending.status
+        if self.model is None or self.upstream is None:
+            return None
+        return (
+            "cancelled" if self.http_status == CLIENT_LEFT else "failed" if self.http_status >= 500 else None
+        )
+
+    @property
+    def failure(self) -> ApiError | None:
+        return self.error or (self.outcome.ending.error if self.outcome else None)
+
+    def tokens(self) -> dict[str, int]:
+        usage = self.outcome.usage if self.outcome else None
+        if not usage:
+            return {}
+        return {kind: n for kind, path in _TOKEN_PATHS.items() if (n := count_at(usage, path)) is not None}

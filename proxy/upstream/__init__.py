@@ -1,0 +1,1 @@
+"""The HTTP client side: connections, detection, routing and token counts."""

@@ -1,0 +1,73 @@
+"""Which upstream serves a model."""
+
+import asyncio
+from dataclasses import dataclass
+
+from proxy.config.settings import Settings
+from proxy.core.codec import Json
+from proxy.core.errors import ApiError, bad_gateway
+from proxy.upstream.backend import Backend, Headers, models_in
+from proxy.upstream.counting import TokenCounter
+from proxy.upstream.detection import Detector
+
+_LISTING_TIMEOUT_S = 5
+
+
+@dataclass(frozen=True, slots=True)
+class Upstream:
+    backend: Backend
+    detector: Detector
+    counter: TokenCounter
+
+
+class Router:
+    def __init__(self) -> None:
+        self.upstreams: list[Upstream] = []
+        self._backends: list[Backend] = []
+        self._first_probes: list[asyncio.Task[object]] = []
+
+    def open(self, settings: Settings) -> None:
+        for options in settings.all_upstreams():
+            self._backends.append(backend := Backend(options, settings))
+            self.upstreams.append(Upstream(backend, Detector(backend), TokenCounter(backend)))
+        self._first_probes = [
+            asyncio.create_task(each.detector.dialect(Headers())) for each in self.upstreams
+        ]
+
+    async def close(self) -> None:
+        for probe in self._first_probes:
+            probe.cancel()
+        for backend in self._backends:
+            await backend.close()
+
+    def find(self, model: str) -> Upstream | None:
+        return next((upstream for upstream in self.upstreams if upstream.backend.serves(model)), None)
+
+    def route(self, model: str) -> Upstream:
+        if upstream := self.find(model):
+            return upstream
+        raise ApiError(
+            404, f"No upstream serves the model `{model[:200]}`.", code="model_not_found", param="model"
+        )
+
+    async def any_ready(self) -> bool:
+        checks = [asyncio.create_task(upstream.detector.is_ready()) for upstream in self.upstreams]
+        for check in asyncio.as_completed(checks):
+            if await check:
+                return True
+        return False
+
+    async def list_models(self, headers: Headers) -> list[Json]:
+        """The models that each upstream lists and would be sent. One that is down lists none."""
+        listings = await asyncio.gather(*(self._models_of(upstream, headers) for upstream in self.upstreams))
+        if all(listing is None for listing in listings):
+            raise bad_gateway("No upstream answered with a list of models.")
+        return [model for listing in listings for model in listing or ()]
+
+    async def _models_of(self, upstream: Upstream, headers: Headers) -> list[Json] | None:
+        try:
+            status, listing = await upstream.backend.ask("/v1/models", headers, _LISTING_TIMEOUT_S)
+        except ApiError:
+            return None
+        models = [model for model in models_in(listing) if self.find(str(model.get("id"))) is upstream]
+        return models if status == 200 else None
