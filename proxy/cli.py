@@ -6,11 +6,14 @@ from typing import Any
 import click
 
 from proxy import __version__
+from proxy.check.run import run_check
 from proxy.config.loading import CONFIG_VARIABLE, load_settings
-from proxy.config.settings import Settings
+from proxy.config.settings import ENV_PREFIX, Settings
+from proxy.core.codec import dumps
 from proxy.core.errors import StartupError
 from proxy.dialects.known import DIALECTS
 from proxy.server import process
+from proxy.telemetry.logs import configure_logs
 
 _upstream_key = click.option("--upstream-key", metavar="KEY", help="The key to present to the backend.")
 _dialect = click.option("--dialect", metavar="NAME", help=f"auto (the default), {', '.join(DIALECTS)}.")
@@ -71,3 +74,29 @@ def serve(config: Path | None, **flags: Any) -> None:
         process.serve(load_settings(_given(flags), config))
     except StartupError as error:
         raise click.ClickException(str(error)) from None
+
+
+@main.command()
+@click.option(
+    "--upstream", metavar="URL", required=True, envvar=f"{ENV_PREFIX}UPSTREAM", help="The model server."
+)
+@click.option("--model", metavar="NAME", help="The model to ask.  [default: the first that it lists]")
+@_dialect
+@_upstream_key
+@_ca_file
+@_tokenizer
+@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+def check(model: str | None, as_json: bool, **flags: Any) -> None:
+    """Test the three promises on a backend, alone and through thinkgate.
+
+    It sends a few small real requests, and exits with 1 if a promise fails through thinkgate.
+    """
+    configure_logs("error", "auto")
+    try:
+        settings = load_settings(_given(flags))
+        report = process.run(run_check(settings, model, lambda step: click.echo(step, err=True)))
+    except StartupError as error:
+        raise click.ClickException(str(error)) from None
+    click.echo(dumps(report.as_json()) if as_json else f"\n{report.as_table()}")
+    if not report.passed:
+        raise SystemExit(1)

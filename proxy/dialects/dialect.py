@@ -57,6 +57,7 @@ class Dialect:
     budget_excludes: tuple[str, ...] = ()
     budget_refusal_hint: str | None = None  # how it refuses a budget without naming the field
     only_cap_field: str | None = None
+    takes_temperature: bool = True
     rejects: tuple[str, ...] = ()
     extensions: frozenset[str] | None = None  # the extra root fields it takes; None if it takes any
     history_fields: tuple[str, ...] = ("reasoning_content", "reasoning")  # the first is preferred

@@ -27,7 +27,7 @@ _ALL = (
         running_count=_CONTINUOUS_USAGE,
         streamed_count_is_chunks=True,
         budget_advice="start vLLM with --reasoning-parser, and without speculative decoding",
-        usage_advice="vLLM reports reasoning_tokens from 0.28, with --reasoning-parser",
+        usage_advice="use vLLM 0.28 or later with --reasoning-parser; no flag fixes its count outside ASCII",
     ),
     Dialect(
         "sglang",
@@ -99,6 +99,7 @@ _ALL = (
         "openai",
         hosts=("api.openai.com",),
         only_cap_field="max_completion_tokens",
+        takes_temperature=False,
         rejects=("nvext", *_FOREIGN_CONTAINERS),
         extensions=frozenset({"logit_bias", "seed", "stop"}),
         history_fields=(),

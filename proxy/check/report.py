@@ -1,0 +1,48 @@
+"""The result of `thinkgate check`, as a table or as JSON."""
+
+from dataclasses import asdict, dataclass
+
+from proxy.check.verdicts import BUDGET, Verdict
+from proxy.core.codec import Json
+from proxy.dialects.dialect import Dialect
+
+_TITLES = {
+    "budget": f"A budget of {BUDGET} holds",
+    "usage": "reasoning_tokens is right",
+    "ending": "A cut-off reply says so",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    upstream: str
+    dialect: Dialect
+    model: str
+    alone: dict[str, Verdict]
+    through: dict[str, Verdict]
+
+    @property
+    def passed(self) -> bool:
+        return all(verdict.holds is not False for verdict in self.through.values())
+
+    def advice(self) -> list[str]:
+        by_promise = {"budget": self.dialect.budget_advice, "usage": self.dialect.usage_advice}
+        return [text for name, text in by_promise.items() if text and self.alone[name].holds is False]
+
+    def as_json(self) -> Json:
+        return {
+            "upstream": self.upstream,
+            "dialect": self.dialect.name,
+            "model": self.model,
+            "passed": self.passed,
+            "alone": {name: asdict(verdict) for name, verdict in self.alone.items()},
+            "through_thinkgate": {name: asdict(verdict) for name, verdict in self.through.items()},
+            "advice": self.advice(),
+        }
+
+    def as_table(self) -> str:
+        rows = [("", f"{self.dialect.name} alone", "through thinkgate")]
+        rows += [(title, str(self.alone[name]), str(self.through[name])) for name, title in _TITLES.items()]
+        first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
+        lines = [f"{title:{first}}   {alone:{second}}   {through}" for title, alone, through in rows]
+        return "\n".join([*lines, *(f"\nOn the server: {text}." for text in self.advice())])
