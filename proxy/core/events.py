@@ -100,6 +100,13 @@ def identity(body: Json) -> Json:
     return {key: value for key, value in body.items() if key in ("id", "created", "model")}
 
 
+def own_chunk(head: Json, index: int, message: Json, reasoning: str = "", text: str = "") -> Chunk:
+    """A chunk of thinkgate's making."""
+    choice = {"index": index, "delta": message, "finish_reason": None}
+    body = {**head, "object": "chat.completion.chunk", "choices": [choice]}
+    return Chunk(body, None, [Delta(index, choice, message, reasoning, text)])
+
+
 class Writer(Protocol):
     """A client protocol's side of a reply. Each method returns the bytes to send now."""
 

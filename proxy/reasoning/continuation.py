@@ -1,7 +1,7 @@
 """The second call after a cut: asking for it, and making it read as the same reply."""
 
 from proxy.core.codec import Json
-from proxy.core.events import Chunk, Delta
+from proxy.core.events import Chunk, own_chunk
 from proxy.core.fields import drop, put
 from proxy.reasoning.plan import CAP_FIELDS, Plan
 from proxy.reasoning.think_tags import CLOSE, OPEN
@@ -37,10 +37,7 @@ def continuation_request(plan: Plan, reasoning: str, emitted_in: str | None, spe
 
 def closing_tag_chunk(head: Json) -> Chunk:
     """Ends an inline think block that the cut left open."""
-    message = {"content": f"{CLOSE}\n\n"}
-    choice = {"index": 0, "delta": message, "finish_reason": None}
-    body = {**head, "object": "chat.completion.chunk", "choices": [choice]}
-    return Chunk(body, None, [Delta(0, choice, message)])
+    return own_chunk(head, 0, {"content": f"{CLOSE}\n\n"})
 
 
 def stitch(chunk: Chunk, head: Json) -> None:

@@ -95,6 +95,10 @@ class Generation:
         tag_is_open = choice.reasoning_field is None and (choice.reasoning or choice.splitter.tag_seen)
         return request, self._writer.write(closing_tag_chunk(self._first.head)) if tag_is_open else b""
 
+    def flush(self) -> bytes:
+        """After the last call: what the client should still get before the ending."""
+        return b"".join(self._writer.write(chunk) for chunk in self._call.held_back())
+
     def uncounted(self) -> list[str]:
         """The texts whose token counts `conclude` would like."""
         if self._call.usage is None:

@@ -1,11 +1,12 @@
 """Reading one backend call: each JSON body becomes a Chunk, and a tally is kept."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import ApiError, bad_gateway
-from proxy.core.events import CallPart, Chunk, Delta, identity
+from proxy.core.events import CallPart, Chunk, Delta, identity, own_chunk
 from proxy.dialects.errors import from_body
 from proxy.reasoning.estimate import Span
 from proxy.reasoning.think_tags import CLOSE, LeadingTag, ThinkSplitter
@@ -62,6 +63,12 @@ class CallReader:
                 choice.calls.add(part.name + part.arguments)
             if delta.finish:
                 choice.finishes.add(delta.finish)
+
+    def held_back(self) -> Iterator[Chunk]:
+        """What might have become a tag, had the call not broken off."""
+        for index, choice in self.choices.items():
+            if not choice.splitter.finished and any(held := choice.splitter.feed("", last=True)):
+                yield own_chunk(self.head, index, {}, *held)
 
     def _delta(self, source: Any, chunk: Chunk) -> Delta:
         if type(source) is not dict:

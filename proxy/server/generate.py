@@ -59,6 +59,8 @@ class Generator:
             await asyncio.sleep(self.dialect.pause_before_continuing)
             await self._call(generation, continuation, sink)
 
+        if held := generation.flush():
+            sink.write(held)
         counted = {}
         if texts := generation.uncounted():
             counted = await self._upstream.counter.count(texts, self.dialect.tokenize, model, self._headers)

@@ -1,0 +1,67 @@
+# Every setting, at its default. Use it with: thinkgate serve --config config/thinkgate.yaml
+# A variable such as THINKGATE_MAX_BUDGET beats this file, and a flag such as --max-budget beats both.
+# In a variable, lists are comma-separated; `upstreams` and `effort_budgets` are JSON.
+
+# ---- The backend: one of upstream, upstreams and demo ----
+
+upstream: http://127.0.0.1:8000  # with or without /v1
+upstream_key: null               # sent to `upstream` in place of the client's Authorization
+upstreams: []                    # see several-upstreams.yaml
+demo: false                      # a built-in simulated backend
+
+# ---- For every upstream, unless it sets its own ----
+
+dialect: auto         # or vllm, sglang, dynamo, nim, llamacpp, ollama, trtllm, openrouter, openai, generic
+ca_file: null         # CA certificates to trust for an HTTPS backend, in place of the system's
+tokenizer: null       # a tokenizer.json or a Hugging Face name; needs the `tokenizer` extra
+responses: translate  # or `relay`, to use the backend's own /v1/responses
+
+default_budget: null  # for a request that names none
+effort_budgets: {}    # by reasoning effort, such as {low: 1024, high: 16384}
+max_budget: null      # a larger budget is a 400; a request with none, or -1, gets this one
+clamp_budget: false   # lower a larger budget to max_budget instead
+answer_reserve: null  # with a cap on output, lower the budget so that this many tokens remain
+enforce: true         # false only forwards the budget, and reports an overrun
+slack_tokens: 8       # a backend with a budget of its own may run over by this many tokens,
+slack_ratio: 0.1      # or by this share of the budget if that is more, before it is cut
+closing_line: "\n\nI am out of thinking time, so I will answer now."
+think_opens_in_prompt: false  # the template writes <think>, so the reply has only </think>
+
+# ---- Clients ----
+
+host: 127.0.0.1
+port: 8400
+workers: 1
+api_key: []            # keys that clients must present
+cors_origins: []       # such as [https://app.example], or ["*"]
+relay_routes: ["/v1/*", /tokenize, /detokenize]  # passed on untouched, with no budget; others are 404
+terminal_event: false  # end every chat stream with response.completed, .incomplete or .failed
+
+# ---- Time, in seconds. There is no limit on a request's total time ----
+
+heartbeat: 15        # silence on a stream after which the client gets a sign of life
+idle_timeout: 600    # silence from the backend after which the request fails
+connect_timeout: 10  # for a new connection to the backend
+restart_grace: 1     # how long a request keeps trying to connect to a backend that has just gone down
+client_timeout: 600  # a client that sends or reads nothing for this long, mid-request, is dropped
+drain_timeout: 120   # how long SIGTERM waits for running requests
+
+# ---- Size ----
+
+max_body_bytes: 67108864   # a request after decoding, or a backend's reply that does not stream
+max_event_bytes: 16777216  # one event of a backend's stream
+max_nesting: 200           # levels of JSON in a request
+max_requests: 4096         # at once, in each worker
+batch_concurrency: 16      # conversations of one batch at once
+
+# ---- Stored responses ----
+
+# The default is thinkgate/responses.db under $XDG_STATE_HOME, or under ~/.local/state.
+# store: none  # or sqlite:///relative.db, sqlite:////absolute.db, redis://host:6379/0, rediss://host
+store_max_days: 30
+store_max_bytes: 1073741824
+
+# ---- Logs ----
+
+log_level: info   # or debug, warning, error
+log_format: auto  # console on a terminal, json otherwise

@@ -1,0 +1,93 @@
+"""A scriptable backend on loopback."""
+
+import asyncio
+import json
+from dataclasses import dataclass, field
+
+from aiohttp import web
+
+from tests.support.wire import completion, stream_of
+
+RESET = object()
+
+
+@dataclass
+class Stream:
+    """Each step is bytes to send, an Event to wait for, or RESET."""
+
+    steps: list
+    headers: dict = field(default_factory=dict)
+
+
+def forever():
+    return asyncio.Event()
+
+
+def says_ok(body):
+    return Stream(stream_of([{"content": "ok"}])) if body.get("stream") else completion({"content": "ok"})
+
+
+class Backend:
+    """`script`, which may be async, maps a request's JSON to a Stream, dict, web.Response or RESET."""
+
+    def __init__(self, owner="vllm", models=("m",)):
+        self.owner, self.models = owner, models
+        self.script = says_ok
+        self.seen, self.requests = [], []
+        self.reached, self.hung_up = asyncio.Event(), asyncio.Event()
+        self.written = 0
+        self.listing_status = 200
+        self.url = None
+        self.app = web.Application(client_max_size=0, handler_args={"auto_decompress": False})
+        self.app.router.add_get("/v1/models", self._models)
+        self.app.router.add_get("/api/version", self._version)
+        self.app.router.add_post("/tokenize", self._tokenize)
+        self.app.router.add_route("*", "/{path:.*}", self._scripted)
+
+    def replies(self, *replies):
+        """Give these replies in turn, and the last one from then on."""
+        queue = list(replies)
+        self.script = lambda _: queue.pop(0) if len(queue) > 1 else queue[0]
+
+    async def _models(self, request):
+        models = [{"id": name, "owned_by": self.owner} for name in self.models]
+        return web.json_response({"object": "list", "data": models}, status=self.listing_status)
+
+    async def _version(self, request):
+        return web.json_response({"version": "1"}, status=200 if self.owner == "library" else 404)
+
+    async def _tokenize(self, request):
+        body = await request.json()
+        return web.json_response({"tokens": (body.get("prompt") or body["content"]).split()})
+
+    async def _scripted(self, request):
+        raw = await request.read()
+        self.requests.append((request, raw))
+        self.seen.append(json.loads(raw) if raw.startswith(b"{") else {})
+        self.reached.set()
+        try:
+            reply = self.script(self.seen[-1])
+            reply = await reply if asyncio.iscoroutine(reply) else reply
+            if reply is RESET:
+                request.transport.abort()
+                return web.Response()
+            if isinstance(reply, Stream):
+                return await self._stream(request, reply)
+            return web.json_response(reply) if isinstance(reply, dict) else reply
+        except (asyncio.CancelledError, ConnectionError):
+            self.hung_up.set()
+            raise asyncio.CancelledError from None
+
+    async def _stream(self, request, stream):
+        response = web.StreamResponse(headers={"Content-Type": "text/event-stream", **stream.headers})
+        await response.prepare(request)
+        for step in stream.steps:
+            if step is RESET:
+                request.transport.abort()
+                break
+            if isinstance(step, bytes):
+                await response.write(step)
+                self.written += len(step)
+            else:
+                await step.wait()
+        return response

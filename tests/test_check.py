@@ -1,0 +1,54 @@
+import pytest
+from aiohttp import web
+
+from proxy.check.run import run_check
+from proxy.config.settings import Settings
+from proxy.core.errors import StartupError
+from tests.support.backend import Stream
+from tests.support.process import free_port
+from tests.support.wire import stream_of, tokens, usage
+
+
+def model(thinks_for):
+    """It ignores budgets, reports no reasoning count, and has no Responses route."""
+
+    def script(body):
+        if "messages" not in body:
+            return web.Response(status=404)
+        thought = 0 if body.get("continue_final_message") else thinks_for
+        deltas = [*tokens("reasoning", thought), {"content": "A"}]
+        kept = deltas[: body["max_tokens"]]
+        return Stream(stream_of(kept, "stop" if kept == deltas else "length", usage(9, len(kept))))
+
+    return script
+
+
+async def check(url, **options):
+    return await run_check(Settings(upstream=url, **options), None, lambda step: None)
+
+
+def holds(verdicts):
+    return [verdict.holds for verdict in verdicts.values()]
+
+
+async def test_thinkgate_mends_what_the_backend_breaks(backend):
+    backend.script = model(thinks_for=60)
+    report = await check(backend.url)
+    assert (holds(report.alone), holds(report.through)) == ([False, False, True], [True, True, True])
+    assert report.as_json()["passed"] is True and "--reasoning-parser" in report.as_table()
+
+
+async def test_a_promise_that_fails_through_thinkgate_fails_the_check(backend):
+    backend.script = model(thinks_for=60)
+    assert (await check(backend.url, enforce=False)).passed is False
+
+
+async def test_a_model_that_does_not_reason_proves_nothing(backend):
+    backend.script = model(thinks_for=0)
+    report = await check(backend.url)
+    assert holds(report.through) == [None] * 3 and report.as_table().count("could not tell") == 6
+
+
+async def test_an_unreachable_backend_is_one_message():
+    with pytest.raises(StartupError, match="cannot be reached"):
+        await check(f"http://127.0.0.1:{free_port()}")

@@ -1,0 +1,100 @@
+import re
+from pathlib import Path
+
+import pytest
+import yaml
+from click.testing import CliRunner
+
+from proxy import __version__
+from proxy.cli import main
+from proxy.config.loading import load_settings
+from proxy.config.settings import Settings
+from proxy.core.errors import StartupError
+
+EXAMPLES = Path(__file__).parent.parent / "config"
+UPSTREAM = "upstream: http://127.0.0.1:1\n"
+
+
+@pytest.fixture
+def load(tmp_path):
+    def load(text, **flags):
+        path = tmp_path / "c.yaml"
+        path.write_bytes(text if isinstance(text, bytes) else text.encode())
+        return load_settings(flags, path)
+
+    return load
+
+
+def test_flags_beat_variables_which_beat_the_file(load, monkeypatch):
+    monkeypatch.setenv("THINKGATE_PORT", "2")
+    monkeypatch.setenv("THINKGATE_MAX_BUDGET", "2")
+    monkeypatch.setenv("THINKGATE_API_KEY", "a, b\n")
+    monkeypatch.setenv("THINKGATE_SERVICE_HOST", "set by Kubernetes")
+    settings = load(f"{UPSTREAM}port: 1\nmax_budget: 1\nworkers: 4", port="3")
+    assert (settings.port, settings.max_budget, settings.workers) == (3, 2, 4)
+    assert [key.get_secret_value() for key in settings.api_key] == ["a", "b"]
+
+
+def test_an_upstream_flag_replaces_the_files_upstreams(load):
+    settings = load("upstreams: [{url: 'http://a'}]", upstream="http://b")
+    assert [entry.url for entry in settings.all_upstreams()] == ["http://b"]
+
+
+def test_a_file_as_windows_saves_it_reads_like_a_clean_one(load):
+    text = f"{UPSTREAM}closing_line: |\n  é\n  stop\n"
+    assert load(b"\xef\xbb\xbf" + text.replace("\n", "\r\n").encode()) == load(text)
+
+
+@pytest.mark.parametrize(
+    "text, said",
+    [
+        (f"{UPSTREAM}max_budgt: 1", "`max_budgt` is not a setting; did you mean `max_budget`"),
+        (f"{UPSTREAM}port: eighty", "c.yaml: port: "),
+        (f"{UPSTREAM}max_budget: yes", "max_budget: should be a number"),
+        (f"{UPSTREAM}dialect: vlm", "dialect: should be auto or one of vllm"),
+        (f"{UPSTREAM}store: mysql://x", "store: should be none"),
+        (f"{UPSTREAM}port: 1\nport: 2", "`port` is set twice"),
+        (f"{UPSTREAM}demo: true", "cannot be used together"),
+        ("upstream: localhost:8000", "upstream: should be a URL"),
+        ("upstreams: [{ulr: 'http://a'}]", "upstreams[0].ulr: not a setting"),
+        ("upstreams: [{url: 'http://a', key_env: NO_SUCH_VARIABLE}]", "NO_SUCH_VARIABLE, which is not set"),
+        ("a: [", "not valid YAML"),
+        ("- a", "`key: value`"),
+        ("", "there is no backend"),
+    ],
+)
+def test_a_bad_file_gives_one_message_that_names_the_cause(load, text, said):
+    with pytest.raises(StartupError, match=re.escape(said)) as refusal:
+        load(text)
+    assert "\n" not in str(refusal.value)
+
+
+@pytest.mark.parametrize(
+    "name, value", [("THINKGATE_API_KEYS", "k"), ("THINKGATE_PORT", "x"), ("THINKGATE_UPSTREAMS", "[")]
+)
+def test_a_bad_variable_is_named(load, monkeypatch, name, value):
+    monkeypatch.setenv(name, value)
+    with pytest.raises(StartupError, match=name):
+        load(UPSTREAM)
+
+
+def test_the_reference_file_shows_every_setting_at_its_default():
+    text = (EXAMPLES / "thinkgate.yaml").read_text()
+    assert set(re.findall(r"^#? ?(\w+):", text, re.MULTILINE)) >= set(Settings.model_fields)
+    assert load_settings({}, EXAMPLES / "thinkgate.yaml") == Settings(
+        upstream=yaml.safe_load(text)["upstream"]
+    )
+
+
+def test_the_example_with_several_upstreams_loads(monkeypatch):
+    monkeypatch.setenv("OPENAI_API_KEY", "sk-test")
+    upstreams = load_settings({}, EXAMPLES / "several-upstreams.yaml").all_upstreams()
+    assert [entry.key and entry.key.get_secret_value() for entry in upstreams] == [None, "sk-test", None]
+
+
+def test_the_command_line():
+    runner = CliRunner()
+    assert __version__ in runner.invoke(main, ["--version"]).output
+    assert "--max-budget" in runner.invoke(main, ["serve", "--help"]).output
+    refusal = runner.invoke(main, ["serve", "--demo", "--heartbeat", "0"])
+    assert (refusal.exit_code, refusal.output) == (1, "Error: --heartbeat: Input should be greater than 0\n")

@@ -1,0 +1,116 @@
+"""The fast path, and what it assumes of aiohttp."""
+
+import asyncio
+import shutil
+import ssl
+import subprocess
+
+import aiohttp
+import pytest
+from aiohttp.client_proto import ResponseHandler
+
+from proxy.upstream import connection
+from tests.support.backend import RESET, Stream, forever, says_ok
+from tests.support.wire import DONE, chunk, events_in, joined, stream_of
+
+
+async def test_aiohttp_still_has_what_the_fast_path_uses():
+    async with aiohttp.TCPConnector() as connector:
+        handler = connector._factory()
+    assert type(handler) is ResponseHandler and handler._reading_paused is False
+
+
+async def test_tokens_arrive_one_by_one_and_wake_no_task(proxy, backend, monkeypatch):
+    sleeps, sleep = [], connection._Pump._sleep
+    monkeypatch.setattr(connection._Pump, "_sleep", lambda *args: sleeps.append(1) or sleep(*args))
+    gates = [asyncio.Event() for _ in range(20)]
+    steps = [step for gate in gates for step in (chunk({"content": "x"}), gate)]
+    backend.replies(Stream([*steps, chunk(finish="stop"), DONE]))
+    reply = await proxy.chat(stream=True)
+    async with asyncio.timeout(5):
+        for gate in gates:
+            assert await reply.content.readuntil(b"\n\n") == steps[0]
+            sleeps_so_far = len(sleeps)
+            gate.set()
+    assert 1 <= sleeps_so_far <= 3 and (await reply.read()).endswith(DONE)
+
+
+async def test_a_slow_client_holds_the_backend_back_and_loses_nothing(proxy, backend):
+    frames = stream_of([{"content": "x" * 50_000}] * 1200)
+    backend.replies(Stream(frames))
+    reply = await proxy.chat(stream=True, stream_options={"include_usage": True})
+    written = -1
+    while written != backend.written:
+        written = backend.written
+        await asyncio.sleep(0.1)
+    assert written < 40_000_000
+    assert await reply.read() == b"".join(frames)
+
+
+@pytest.mark.parametrize("steps", [[], [chunk({"content": "a"})]], ids=["before-a-token", "mid-stream"])
+async def test_a_client_that_leaves_hangs_up_on_the_backend(proxy, backend, steps):
+    backend.replies(Stream([*steps, forever()]))
+    asking = asyncio.ensure_future(proxy.chat(stream=True))
+    await backend.reached.wait()
+    (await asking).close() if steps else asking.cancel()
+    await asyncio.wait_for(backend.hung_up.wait(), 5)
+
+
+async def test_a_connection_is_reused_after_a_stream(proxy, backend):
+    await proxy.get("/readyz")
+    for _ in range(6):
+        await (await proxy.chat(stream=True)).read()
+    assert len({request.protocol for request, _ in backend.requests}) <= 3
+
+
+async def test_a_request_that_dies_on_a_reused_connection_is_sent_once_more(proxy, backend):
+    await proxy.chat()
+    backend.replies(RESET, says_ok({}))
+    assert (await proxy.chat()).status == 200 and len(backend.seen) == 3
+    await proxy.chat()
+    backend.replies(RESET)
+    assert (await proxy.chat()).status == 502 and len(backend.seen) == 6
+
+
+async def test_nothing_is_retried_on_a_new_connection(start_proxy, backend):
+    proxy = await start_proxy(dialect="vllm")
+    backend.replies(RESET)
+    assert (await proxy.chat()).status == 502 and len(backend.seen) == 1
+
+
+async def test_nothing_is_retried_after_the_reply_begins(proxy, backend):
+    await proxy.chat()
+    broken = asyncio.Event()
+    backend.replies(Stream([chunk({"content": "par"}), broken, RESET]))
+    reply = await proxy.chat(stream=True)
+    broken.set()
+    events = events_in(await reply.read())
+    assert (joined(events, "content"), events[-1]["error"]["code"], len(backend.seen)) == (
+        "par",
+        "server_error",
+        2,
+    )
+
+
+async def test_a_request_waits_out_a_quick_restart(start_proxy, start_backend, backend):
+    proxy, port = await start_proxy(restart_grace=30), backend.server.port
+    await proxy.chat()
+    await backend.server.close()
+    asking = asyncio.ensure_future(proxy.chat())
+    await asyncio.sleep(0.15)
+    await start_backend(port=port)
+    assert (await asking).status == 200
+
+
+@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
+async def test_https_with_a_private_ca(start_backend, start_proxy, tmp_path):
+    certificate, key = tmp_path / "ca.pem", tmp_path / "key.pem"
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
+    subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
+    context.load_cert_chain(certificate, key)
+    backend = await start_backend(ssl=context)
+    trusting = await start_proxy(upstream=backend.url, ca_file=certificate)
+    assert joined(events_in(await (await trusting.chat(stream=True)).read()), "content") == "ok"
+    refusal = await (await start_proxy(upstream=backend.url)).chat()
+    assert refusal.status == 502 and "certificate" in await refusal.text()
