@@ -1,7 +1,6 @@
 """The same tests on SQLite and on a real Redis server."""
 
 import shutil
-import socket
 import sqlite3
 import stat
 from contextlib import closing
@@ -15,7 +14,7 @@ from proxy.core.errors import StartupError
 from proxy.store.base import Entry
 from proxy.store.opening import make_store, opened
 from tests.support.backend import Stream
-from tests.support.process import free_port, started, wait_until
+from tests.support.process import free_port, started, wait_for_port
 from tests.support.wire import HI, RESPONSES, TOOL, call, chunk, events_in, final_response, stream_of
 
 DAY = 86_400
@@ -26,14 +25,6 @@ def redis_server(port, folder):
     if not shutil.which("redis-server"):
         pytest.skip("redis-server is not installed, so the Redis store is not tested")
     return started(["redis-server", "--bind", "127.0.0.1", "--port", port, "--save", "", "--dir", folder])
-
-
-def wait_for_port(port):
-    def listening():
-        with socket.socket() as probe:
-            return probe.connect_ex(("127.0.0.1", port)) == 0
-
-    wait_until(listening, "Redis")
 
 
 @pytest.fixture

@@ -36,6 +36,14 @@ def wait_until(condition, what, seconds=60):
         time.sleep(0.02)
 
 
+def wait_for_port(port):
+    def listening():
+        with socket.socket() as probe:
+            return probe.connect_ex(("127.0.0.1", port)) == 0
+
+    wait_until(listening, f"port {port}")
+
+
 @contextlib.contextmanager
 def started(command, log=os.devnull, **options):
     """Run a command in a process group of its own, and end that group afterwards."""
@@ -55,7 +63,8 @@ def started(command, log=os.devnull, **options):
 def thinkgate(*flags, port=None, store="none", log=os.devnull, **options):
     """`thinkgate serve`, once it answers. The process has its `url`."""
     port = port or free_port()
-    with started([*THINKGATE, "serve", "--port", port, "--store", store, *flags], log, **options) as process:
+    command = [*THINKGATE, "serve", *flags, "--port", port, *(["--store", store] if store else [])]
+    with started(command, log, **options) as process:
         process.url = f"http://127.0.0.1:{port}"
         wait_until(lambda: process.poll() is not None or status_of(f"{process.url}/healthz"), "thinkgate")
         assert process.poll() is None, f"thinkgate exited; see {log}"

@@ -1,0 +1,44 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
+
+.PHONY: run test lint test-deploy test-agents test-live bench soak
+
+# The demo, or with UPSTREAM=URL a real server. ARGS holds any other flags.
+run: $(VENV)/.run
+	@$(BIN)/thinkgate serve $(if $(UPSTREAM),--upstream '$(UPSTREAM)',--demo) $(ARGS)
+
+test: $(VENV)/.dev
+	$(BIN)/python -m pytest $(ARGS)
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports
+
+test-deploy: $(VENV)/.dev
+	$(INSTALL) kubernetes-validate
+	$(BIN)/python -m pytest -m deploy $(ARGS)
+
+test-agents: $(VENV)/.dev
+	$(INSTALL) openai-agents
+	$(BIN)/python -m pytest -m agents $(ARGS)
+
+test-live: $(VENV)/.dev
+	$(BIN)/python -m pytest -m live $(ARGS)
+
+bench soak: $(VENV)/.dev
+	$(BIN)/python -m tests.$@ $(ARGS)
+
+$(BIN)/pip:
+	$(PYTHON) -m venv $(VENV)
+
+$(VENV)/.run: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e .
+	@touch $@
+
+$(VENV)/.dev: pyproject.toml constraints.txt | $(BIN)/pip
+	$(INSTALL) -e '.[dev]'
+	@touch $@

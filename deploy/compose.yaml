@@ -1,0 +1,21 @@
+# docker compose -f deploy/compose.yaml up -d
+# docker compose -f deploy/compose.yaml exec ollama ollama pull qwen3:0.6b
+services:
+  ollama:
+    image: ollama/ollama:0.24.0
+    volumes: [models:/root/.ollama]
+
+  thinkgate:
+    build: {context: .., dockerfile: deploy/Dockerfile}
+    command: [serve, --upstream, "http://ollama:11434", --store, "sqlite:////var/lib/thinkgate/responses.db"]
+    ports: ["127.0.0.1:8400:8400"]
+    depends_on: [ollama]  # so that it stops first, and drains while the model still runs
+    stop_grace_period: 130s  # longer than --drain-timeout
+    read_only: true
+    tmpfs: [/tmp]
+    cap_drop: [ALL]
+    volumes: [responses:/var/lib/thinkgate]
+
+volumes:
+  models:
+  responses:

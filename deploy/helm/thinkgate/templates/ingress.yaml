@@ -1,0 +1,25 @@
+{{- if .Values.ingress.enabled }}
+{{- $host := required "set ingress.host" .Values.ingress.host }}
+apiVersion: networking.k8s.io/v1
+kind: Ingress
+metadata:
+  {{- include "thinkgate.metadata" . | nindent 2 }}
+  annotations:
+    {{- toYaml .Values.ingress.annotations | nindent 4 }}
+spec:
+  ingressClassName: {{ .Values.ingress.className }}
+  {{- with .Values.ingress.tlsSecret }}
+  tls:
+    - {hosts: [{{ quote $host }}], secretName: {{ quote . }}}
+  {{- end }}
+  rules:
+    - host: {{ quote $host }}
+      http:
+        paths:
+          {{- range .Values.paths }}
+          - path: {{ quote . }}
+            pathType: Prefix
+            backend:
+              service: {name: {{ include "thinkgate.name" $ }}, port: {name: http}}
+          {{- end }}
+{{- end }}

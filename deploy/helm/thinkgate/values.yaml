@@ -1,0 +1,57 @@
+image:
+  repository: thinkgate  # build deploy/Dockerfile, and push it to your registry
+  tag: ""                # the chart's appVersion
+  pullSecrets: []
+
+# thinkgate's own settings, as in config/thinkgate.yaml. `upstream` or `upstreams` is required.
+config:
+  drain_timeout: 120
+  # upstream: http://vllm:8000
+  # More than one replica needs a shared store, or `none`. The default, SQLite, lasts as long as the pod.
+  # store: redis://redis:6379/0
+
+# An existing Secret, whose keys become variables: THINKGATE_API_KEY (comma-separated),
+# THINKGATE_UPSTREAM_KEY, THINKGATE_STORE, and any that an upstream names in `key_env`.
+secret:
+  name: ""
+  hasStore: false  # true if it holds THINKGATE_STORE, as a Redis URL with a password should be
+
+replicas: 1
+autoscaling:
+  enabled: false
+  minReplicas: 2
+  maxReplicas: 10
+  cpuUtilization: 60
+maxUnavailable: 1  # the disruption budget
+
+# A stopping pod serves for this long before it drains, while routes stop sending to it.
+preStopSeconds: 10
+
+# Only these are routed in, so /metrics stays inside the cluster.
+paths: [/v1, /tokenize, /detokenize]
+
+ingress:
+  enabled: false
+  className: nginx
+  host: ""
+  tlsSecret: ""
+  # These suit streams on ingress-nginx. Other controllers need their own.
+  annotations:
+    nginx.ingress.kubernetes.io/proxy-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-request-buffering: "off"
+    nginx.ingress.kubernetes.io/proxy-body-size: 64m  # as max_body_bytes
+    nginx.ingress.kubernetes.io/proxy-read-timeout: "660"  # above idle_timeout
+    nginx.ingress.kubernetes.io/proxy-send-timeout: "660"
+
+# Gateway API, in place of an Ingress.
+httpRoute:
+  enabled: false
+  parentRefs: []  # such as [{name: public}]
+  hostnames: []
+
+resources:
+  requests: {cpu: 500m, memory: 256Mi}
+  limits: {memory: 1Gi}
+podAnnotations: {}
+extraVolumes: []  # for a ca_file or a tokenizer
+extraVolumeMounts: []

@@ -1,0 +1,67 @@
+# thinkgate and vLLM in one pod, for Kubernetes 1.30 or later. Only thinkgate is reachable.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: qwen
+spec:
+  replicas: 1  # for more, give --store a Redis URL
+  selector:
+    matchLabels: {app: qwen}
+  template:
+    metadata:
+      labels: {app: qwen}
+    spec:
+      enableServiceLinks: false
+      automountServiceAccountToken: false
+      terminationGracePeriodSeconds: 150  # the preStop pause, the drain, then vLLM's own exit
+      securityContext: {fsGroup: 10001}
+      initContainers:
+        # Kubernetes stops an always-restarting init container last, so vLLM keeps
+        # generating until thinkgate has drained.
+        - name: vllm
+          restartPolicy: Always
+          image: vllm/vllm-openai:v0.32.0
+          args: [Qwen/Qwen3-8B, --host, 127.0.0.1, --port, "8000", --reasoning-parser, qwen3,
+                 --enable-auto-tool-choice, --tool-call-parser, hermes, --enable-prompt-tokens-details]
+          resources:
+            limits: {nvidia.com/gpu: 1}
+          volumeMounts:
+            - {name: shm, mountPath: /dev/shm}
+      containers:
+        - name: thinkgate
+          image: thinkgate:0.1.0  # build deploy/Dockerfile, and push it to your registry
+          args: [serve, --host, 0.0.0.0, --upstream, "http://127.0.0.1:8000", --max-budget, "16384",
+                 --drain-timeout, "120", --store, "sqlite:////var/lib/thinkgate/responses.db"]
+          ports:
+            - {name: http, containerPort: 8400}
+          readinessProbe:  # fails until vLLM has loaded the model
+            httpGet: {path: /readyz, port: http}
+            timeoutSeconds: 5
+          livenessProbe:
+            httpGet: {path: /healthz, port: http}
+            timeoutSeconds: 5
+          lifecycle:
+            preStop:
+              sleep: {seconds: 10}  # until the Service has stopped sending new requests
+          resources:
+            requests: {cpu: 500m, memory: 256Mi}
+            limits: {memory: 1Gi}
+          securityContext:
+            runAsNonRoot: true
+            readOnlyRootFilesystem: true
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
+          volumeMounts:
+            - {name: state, mountPath: /var/lib/thinkgate}
+      volumes:
+        - {name: shm, emptyDir: {medium: Memory}}
+        - {name: state, emptyDir: {}}
+---
+apiVersion: v1
+kind: Service
+metadata:
+  name: qwen
+spec:
+  selector: {app: qwen}
+  ports:
+    - {name: http, port: 80, targetPort: http}

@@ -1,0 +1,34 @@
+groups:
+  - name: thinkgate
+    rules:
+      - alert: ThinkgateRepliesFail
+        expr: |
+          sum by (upstream) (rate(thinkgate_endings_total{status="failed"}[5m]))
+            / sum by (upstream) (rate(thinkgate_endings_total[5m])) > 0.05
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Over 5% of replies from {{ $labels.upstream }} fail. The log lines have the cause.
+
+      - alert: ThinkgateRefusesRequests
+        expr: sum(rate(thinkgate_http_requests_total{code="503"}[5m])) > 0
+        for: 10m
+        labels: {severity: warning}
+        annotations:
+          summary: Clients get 503. thinkgate is at max_requests, or a backend or the store is unavailable.
+
+      - alert: ThinkgateBudgetsOverrun
+        expr: |
+          sum by (upstream) (rate(thinkgate_budgets_total{outcome="overrun"}[15m]))
+            / sum by (upstream) (rate(thinkgate_budgets_total[15m])) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of budgets on {{ $labels.upstream }} are overrun. Run thinkgate check on it.
+
+      - alert: ThinkgateCannotStore
+        expr: sum(rate(thinkgate_store_failures_total[5m])) > 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Responses are not being stored, so previous_response_id will fail for them.

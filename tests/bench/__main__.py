@@ -1,0 +1,115 @@
+"""What thinkgate costs, beside other proxies in one run. Linux, two cores and nginx are needed."""
+
+import argparse
+import os
+import resource
+import sqlite3
+import statistics
+import sys
+from collections import defaultdict
+from contextlib import closing
+from pathlib import Path
+
+import aiohttp
+import uvloop
+
+from tests.bench import contestants
+from tests.bench.chart import bar_chart
+from tests.bench.loads import Loads, request
+from tests.support.process import free_port, started, wait_for_port
+from tests.support.wire import CHAT, RESPONSES
+
+PER_TOKEN = {"CPU per token, chat (us)": CHAT, "CPU per token, Responses (us)": RESPONSES}
+
+
+async def side_by_side(name, proxy, loads):
+    yield "Memory, idle (MB)", proxy.memory_kb() / 1024
+    # LiteLLM cannot open a thousand streams in time on one core.
+    yield "Memory per open stream (kB)", await loads.memory_per_stream(100 if name == "litellm" else 1000)
+    for label, path in PER_TOKEN.items():
+        if path == CHAT or name in contestants.SERVES_RESPONSES:
+            yield label, await loads.cpu_per_token(path)
+    yield "CPU per small request (us)", (await loads.per_request(CHAT, 400))[0]
+    yield "CPU per 400 kB request (us)", (await loads.per_request(CHAT, 60, turns=200))[0]
+
+
+async def features(name, proxy, loads):
+    for label, fields in (("no budget", {}), ("a watched budget", {"thinking_token_budget": 1000})):
+        yield f"CPU per token with {label} (us)", await loads.cpu_per_token(CHAT, **fields)
+    times = await loads.chain(200)
+    with closing(sqlite3.connect(proxy.folder / "store.db")) as db:
+        sizes = [size for (size,) in db.execute("SELECT size FROM responses ORDER BY created")]
+    for turn in (20, 200):
+        yield f"Turn {turn} of a chain (ms)", statistics.median(times[turn - 5 : turn])
+        yield f"Turn {turn} of a chain (bytes stored)", sizes[turn - 1]
+    for label, store in (("not stored", False), ("stored", True)):
+        cpu, latency = await loads.per_request(RESPONSES, 300, store=store)
+        yield f"A response, {label} (us of CPU)", cpu
+        yield f"A response, {label} (ms)", latency
+
+
+async def growth(name, proxy, loads):
+    for count in (400, 4000):
+        yield f"Memory per stream with {count} open (kB)", await loads.memory_per_stream(count)
+    for turns, count in ((200, 40), (2000, 10), (20_000, 3)):
+        yield (
+            f"CPU for a request of {turns / 500:g} MB (ms)",
+            (await loads.per_request(CHAT, count, turns=turns))[0] / 1000,
+        )
+    for tokens in (10_000, 100_000):
+        per_token = await loads.cpu_per_token(RESPONSES, streams=2, tokens=tokens, ms=0)
+        yield f"CPU for a Responses stream of {tokens} tokens, unpaced (ms)", per_token * tokens / 1000
+    yield (
+        "Longest pause in a stream during a 50 MB request (ms)",
+        await loads.pause_during(request(CHAT, turns=25_000)),
+    )
+
+
+async def measure(suite, name, backend_port, core, figures):
+    with contestants.running(name, backend_port, core) as proxy:
+        async with aiohttp.ClientSession(
+            connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
+        ) as session:
+            loads = Loads(session, proxy)
+            await loads.wait_until_ready()
+            async for label, value in suite(name, proxy, loads):
+                print(f"  {name}: {label}: {value:.1f}", file=sys.stderr)
+                figures[label][name].append(value)
+
+
+def main():
+    suites = {suite.__name__: suite for suite in (side_by_side, features, growth)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("--suite", choices=suites, default="side_by_side")
+    parser.add_argument(
+        "--peers", nargs="*", choices=contestants.PEERS, default=[], help="installed on first use"
+    )
+    parser.add_argument("--runs", type=int, default=3)
+    parser.add_argument("--chart", type=Path, help="write the CPU per token to this SVG file")
+    options = parser.parse_args()
+    names = ["nginx", *options.peers, "thinkgate"] if options.suite == "side_by_side" else ["thinkgate"]
+
+    most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
+    *our_cores, proxy_core = sorted(os.sched_getaffinity(0))
+    os.sched_setaffinity(0, our_cores)
+    port, figures = free_port(), defaultdict(lambda: defaultdict(list))
+    with started([sys.executable, "-m", "tests.bench.backend", port]):
+        wait_for_port(port)
+        for run in range(options.runs):
+            for name in names[::-1] if run % 2 else names:
+                uvloop.run(measure(suites[options.suite], name, port, proxy_core, figures))
+
+    medians = {
+        label: {n: statistics.median(runs) for n, runs in row.items()} for label, row in figures.items()
+    }
+    print(f"| Median of {options.runs} runs |", " | ".join(names), "|\n|---|" + "---:|" * len(names))
+    for label, row in medians.items():
+        print(f"| {label} |", " | ".join(f"{row[name]:,.1f}" if name in row else "" for name in names), "|")
+    if options.chart:
+        title = next(iter(PER_TOKEN))
+        options.chart.write_text(bar_chart(title, medians[title], "thinkgate"))
+
+
+if __name__ == "__main__":
+    main()

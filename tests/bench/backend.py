@@ -1,0 +1,84 @@
+"""A synthetic backend: `python -m tests.bench.backend PORT`.
+
+A prompt that holds `tokens=N,ms=M` gets N tokens, one write every M milliseconds as an engine would
+send them. The first half is reasoning.
+"""
+
+import asyncio
+import re
+import sys
+from functools import cache
+
+import orjson
+import uvloop
+from aiohttp import web
+
+ORDER = re.compile(rb"tokens=(\d+),ms=(\d+)")
+HEAD = {"id": "chatcmpl-0123456789abcdef", "created": 1_800_000_000, "model": "bench"}
+
+
+def words(count):
+    return [f" word{number}" for number in range(count)]
+
+
+def usage(count, reasoning):
+    details = {"completion_tokens_details": {"reasoning_tokens": reasoning}}
+    return {"prompt_tokens": 20, "completion_tokens": count, "total_tokens": count + 20, **details}
+
+
+@cache
+def frames(count, running_usage):
+    def event(choices, **more):
+        return b"data: %b\n\n" % orjson.dumps(
+            {**HEAD, "object": "chat.completion.chunk", "choices": choices, **more}
+        )
+
+    def chunk(delta, so_far, finish=None):
+        running = {"usage": usage(so_far, min(so_far, count // 2))} if running_usage else {}
+        return event([{"index": 0, "delta": delta, "logprobs": None, "finish_reason": finish}], **running)
+
+    fields = ["reasoning_content"] * (count // 2) + ["content"] * (count - count // 2)
+    tokens = [chunk({fields[at]: word}, at + 1) for at, word in enumerate(words(count))]
+    last = chunk({}, count, "stop") + event([], usage=usage(count, count // 2)) + b"data: [DONE]\n\n"
+    return [chunk({"role": "assistant", "content": ""}, 0), *tokens, last]
+
+
+@cache
+def whole(count):
+    said = words(count)
+    message = {"reasoning_content": "".join(said[: count // 2]), "content": "".join(said[count // 2 :])}
+    choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": "stop"}
+    return orjson.dumps(
+        {**HEAD, "object": "chat.completion", "choices": [choice], "usage": usage(count, count // 2)}
+    )
+
+
+async def chat(request):
+    raw = await request.read()
+    order = ORDER.search(raw)
+    count, milliseconds = map(int, order.groups()) if order else (2, 0)
+    # The benchmark's large requests never stream, and parsing them here would take the proxy's time.
+    body = orjson.loads(raw) if len(raw) < 100_000 else {}
+    if not body.get("stream"):
+        return web.Response(body=whole(count), content_type="application/json")
+    *steps, last = frames(count, "continuous_usage_stats" in (body.get("stream_options") or {}))
+    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    await response.prepare(request)
+    for step in steps if milliseconds else [b"".join(steps)]:
+        await response.write(step)
+        await asyncio.sleep(milliseconds / 1000)
+    await response.write_eof(last)
+    return response
+
+
+async def models(_):
+    return web.json_response(
+        {"object": "list", "data": [{"id": "bench", "object": "model", "owned_by": "vllm"}]}
+    )
+
+
+if __name__ == "__main__":
+    app = web.Application(client_max_size=0)
+    app.add_routes([web.post("/v1/chat/completions", chat), web.get("/{path:.*}", models)])
+    options = {"host": "127.0.0.1", "port": int(sys.argv[1]), "backlog": 8192, "access_log": None}
+    web.run_app(app, loop=uvloop.new_event_loop(), **options)

@@ -1,0 +1,148 @@
+"""The three promises on real servers, through the openai client, with no flag but --upstream."""
+
+import json
+import subprocess
+import urllib.request
+from types import SimpleNamespace
+
+import openai
+import pytest
+
+from tests.live import servers
+from tests.live.prompts import CHINESE, FOREVER, ONE_CITY, SUM, TWO_CITIES, WEATHER
+from tests.support.process import THINKGATE, thinkgate
+
+pytestmark = pytest.mark.live
+either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+
+@pytest.fixture(scope="module")
+def urls():
+    with servers.running() as urls:
+        yield urls
+
+
+@pytest.fixture(scope="module", params=servers.NAMES)
+def live(request, urls):
+    with (
+        thinkgate("--upstream", urls[request.param]) as process,
+        openai.OpenAI(base_url=f"{process.url}/v1", api_key="unused", max_retries=0) as client,
+    ):
+        yield SimpleNamespace(name=request.param, client=client, model=client.models.list().data[0].id)
+
+
+@pytest.fixture
+def true_count(urls):
+    def count(text):
+        request = urllib.request.Request(
+            f"{urls['llamacpp']}/tokenize", json.dumps({"content": text}).encode()
+        )
+        with urllib.request.urlopen(request) as reply:
+            return len(json.load(reply)["tokens"])
+
+    return count
+
+
+def ask(live, prompt, stream, budget=None, **options):
+    options |= {"model": live.model, "messages": [{"role": "user", "content": prompt}], "temperature": 0}
+    options |= {
+        "max_tokens": 200,
+        "extra_body": {} if budget is None else {"nvext": {"max_thinking_tokens": budget}},
+    }
+    if stream:
+        with live.client.chat.completions.stream(**options, stream_options={"include_usage": True}) as events:
+            completion = events.get_final_completion()
+    else:
+        completion = live.client.chat.completions.create(**options)
+    message, usage = completion.choices[0].message, completion.usage
+    thought = message.model_extra.get("reasoning") or message.model_extra.get("reasoning_content") or ""
+    counted = usage.completion_tokens_details.reasoning_tokens if thought else 0
+    print(f"{live.name}: {prompt!r} budget={budget} reasoning_tokens={counted} of {usage.completion_tokens}")
+    return SimpleNamespace(
+        message=message, thought=thought, counted=counted, finish=completion.choices[0].finish_reason
+    )
+
+
+@either_way
+def test_reasoning_tokens_are_right(live, stream, true_count):
+    reply = ask(live, SUM, stream)
+    assert "42" in reply.message.content and reply.counted == pytest.approx(true_count(reply.thought), abs=2)
+
+
+@either_way
+def test_reasoning_tokens_are_right_in_chinese(live, stream, true_count):
+    reply = ask(live, CHINESE, stream)
+    margin = {"rel": 0.15 if stream else 0.3} if live.name == "ollama" else {"abs": 2}
+    assert reply.counted == pytest.approx(true_count(reply.thought), **margin)
+
+
+@either_way
+@pytest.mark.parametrize("prompt, answer", [(SUM, "42"), (FOREVER, "")])
+def test_a_budget_holds_and_an_answer_follows(live, stream, prompt, answer, true_count):
+    reply = ask(live, prompt, stream, budget=16)
+    assert 14 <= true_count(reply.thought) <= 25 and reply.counted == pytest.approx(
+        true_count(reply.thought), abs=2
+    )
+    assert reply.finish == "stop" and reply.message.content.strip() and answer in reply.message.content
+
+
+def test_a_budget_holds_in_chinese(live, true_count):
+    slack, one_character = 8, 4
+    assert true_count(ask(live, CHINESE, False, budget=12).thought) <= 12 + slack + one_character
+
+
+@either_way
+def test_a_tool_call_after_a_cut_is_whole(live, stream):
+    tools = [{"type": "function", "function": WEATHER}]
+    reply = ask(live, ONE_CITY, stream, budget=1, tools=tools)
+    assert {json.loads(call.function.arguments)["city"] for call in reply.message.tool_calls} == {"Paris"}
+
+
+def test_thirty_requests_back_to_back(live):
+    request = {"model": live.model, "input": SUM, "temperature": 0, "max_output_tokens": 8, "stream": True}
+    assert [list(live.client.responses.create(**request))[-1].type for _ in range(30)] == [
+        "response.incomplete"
+    ] * 30
+
+
+@either_way
+def test_a_capped_response_is_incomplete_with_a_right_count(live, stream, true_count):
+    reply = live.client.responses.create(
+        model=live.model, input=SUM, temperature=0, max_output_tokens=16, stream=stream
+    )
+    response = list(reply)[-1].response if stream else reply
+    assert (response.status, response.incomplete_details.reason) == ("incomplete", "max_output_tokens")
+    truth = true_count(response.output[0].summary[0].text)
+    assert response.usage.output_tokens_details.reasoning_tokens == pytest.approx(truth, abs=2)
+
+
+def test_two_cities_give_two_calls(live):
+    tools = [{"type": "function", **WEATHER}]
+    with live.client.responses.stream(
+        model=live.model, input=TWO_CITIES, temperature=0, tools=tools
+    ) as events:
+        calls = [item for item in events.get_final_response().output if item.type == "function_call"]
+    assert [json.loads(call.arguments)["city"] for call in calls] == ["Paris", "Tokyo"]
+
+
+def test_a_batch_has_a_budget_for_each_conversation(live):
+    conversations = [[{"role": "user", "content": prompt}] for prompt in (SUM, FOREVER)]
+    body = {
+        "model": live.model,
+        "messages": conversations,
+        "temperature": 0,
+        "max_tokens": 200,
+        "thinking_budget": 16,
+    }
+    reply = live.client.post("/chat/completions/batch", body=body, cast_to=object)
+    assert [choice["finish_reason"] for choice in reply["choices"]] == ["stop", "stop"]
+    assert 28 <= reply["usage"]["completion_tokens_details"]["reasoning_tokens"] <= 50
+
+
+def test_the_check_passes(live, urls):
+    result = subprocess.run(
+        [*THINKGATE, "check", "--json", "--upstream", urls[live.name]], capture_output=True, check=True
+    )
+    assert [verdict["holds"] for verdict in json.loads(result.stdout)["through_thinkgate"].values()] == [
+        True
+    ] * 3
