@@ -2,10 +2,13 @@
 
 from typing import Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, ValidationError
+from pydantic import BaseModel, ConfigDict, InstanceOf, ValidationError
 
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
+
+# An object that is checked but, unlike a `dict` field, not copied.
+Object = InstanceOf[Json]
 
 
 class Fields(BaseModel):
@@ -27,7 +30,8 @@ def read_fields(model: type[FieldsT], value: Any, at: str = "") -> FieldsT:
         param = (at + steps).removeprefix(".")
         if problem["type"] == "missing":
             raise bad_request(f"`{param}` is required.", param, "missing_required_parameter") from None
-        reason = "Input should be an object" if problem["type"] == "model_type" else problem["msg"]
+        wants_object = problem["type"] in ("model_type", "dict_type", "is_instance_of")
+        reason = "Input should be an object" if wants_object else problem["msg"].removeprefix("Value error, ")
         raise bad_request(f"`{param}` is invalid: {reason}.", param) from None
 
 

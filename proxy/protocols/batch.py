@@ -1,20 +1,20 @@
 """vLLM's batch of conversations, as many chat requests and one reply."""
 
 from collections.abc import Sequence
-from typing import Annotated, Any, TypeVar, get_args
+from typing import Annotated, TypeVar, get_args
 
 from pydantic import Field
 
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status
-from proxy.core.fields import Fields, read_fields
+from proxy.core.fields import Fields, Object, read_fields
 from proxy.protocols.chat.request import ChatFields
 
 MOST_CONVERSATIONS = 1024
 
 Rank = TypeVar("Rank")
-Conversation = Annotated[list[dict[str, Any]], Field(min_length=1)]
+Conversation = Annotated[list[Object], Field(min_length=1)]
 
 
 class _BatchFields(Fields):

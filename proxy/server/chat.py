@@ -14,36 +14,36 @@ from proxy.protocols.chat.request import ChatFields
 from proxy.protocols.chat.stream import ChatStream
 from proxy.server.downstream import EventStream
 from proxy.server.exchange import Exchange
-from proxy.server.generate import Generator, settle
 from proxy.server.headers import TERMINAL_EVENT
+from proxy.server.pipeline import Pipeline, settle
 
 
 async def chat(exchange: Exchange) -> web.StreamResponse:
     body, raw = await exchange.read_json()
     fields = read_fields(ChatFields, body)
-    generator = await Generator.on(exchange, exchange.route_to(fields.model))
+    pipeline = await Pipeline.on(exchange, exchange.route_to(fields.model))
     if not fields.stream:
         fold = ChatFold(fields.hides_reasoning)
-        return exchange.json(fold.encoded(settle(exchange, await generator.run(body, fold, raw=raw))))
+        return exchange.json(fold.encoded(settle(exchange, await pipeline.run(body, fold, raw=raw))))
 
     asked = exchange.request.headers.get(TERMINAL_EVENT)
     terminal_event = exchange.settings.terminal_event if asked is None else asked.lower() in ("true", "1")
     writer = ChatStream(fields, terminal_event)
     with EventStream(exchange, writer.heartbeat) as stream:
-        outcome = await generator.run(body, writer, stream, raw)
+        outcome = await pipeline.run(body, writer, stream, raw)
         return await stream.finish(writer.finish(settle(exchange, outcome, started=stream.started)))
 
 
 async def batch(exchange: Exchange) -> web.StreamResponse:
     body, _ = await exchange.read_json()
     fields, requests = split_batch(body)
-    generator = await Generator.on(exchange, exchange.route_to(fields.model))
+    pipeline = await Pipeline.on(exchange, exchange.route_to(fields.model))
     slots = asyncio.Semaphore(exchange.settings.batch_concurrency)
 
     async def answer(request: Json) -> tuple[Json, Outcome]:
         fold = ChatFold(fields.hides_reasoning)
         await slots.acquire()
-        outcome = await generator.run(request, fold)
+        outcome = await pipeline.run(request, fold)
         if outcome.ending.error:
             settle(exchange, outcome)
         slots.release()  # not after a failure, or the next would start before it is cancelled

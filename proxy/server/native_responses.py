@@ -8,7 +8,7 @@ from proxy.protocols.responses.native import NativeReply, native_request
 from proxy.reasoning.budget import resolve_budget
 from proxy.server.downstream import EventStream
 from proxy.server.exchange import Exchange
-from proxy.server.generate import raise_for_status, settle
+from proxy.server.pipeline import raise_for_status, settle
 from proxy.upstream.routing import Upstream
 
 

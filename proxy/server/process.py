@@ -58,6 +58,7 @@ async def _work(settings: Settings, listening: socket.socket, supervisor: int | 
         while not stop.is_set() and supervisor in (None, os.getppid()):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1 if supervisor else None)
+        signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
         log.info("draining", requests=gateway.drain.in_flight, timeout=settings.drain_timeout)
         await gateway.drain.run(settings.drain_timeout)
 

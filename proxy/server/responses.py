@@ -15,8 +15,8 @@ from proxy.protocols.responses.resource import new_response
 from proxy.protocols.responses.writer import ResponseWriter
 from proxy.server.downstream import EventStream
 from proxy.server.exchange import Exchange
-from proxy.server.generate import Generator, settle
 from proxy.server.native_responses import relay_response
+from proxy.server.pipeline import Pipeline, settle
 
 
 async def create(exchange: Exchange) -> web.StreamResponse:
@@ -29,8 +29,8 @@ async def create(exchange: Exchange) -> web.StreamResponse:
     archive = exchange.archive()
     history = await archive.history(fields.previous_response_id) if fields.previous_response_id else []
     items = await archive.resolve(fields.input or [])
-    generator = await Generator.on(exchange, upstream)
-    request, toolbox = translate(body, fields, history, items, generator.dialect)
+    pipeline = await Pipeline.on(exchange, upstream)
+    request, toolbox = translate(body, fields, history, items, pipeline.dialect)
 
     exchange.record.response_id = response_id = new_response_id()
     exchange.record.dropped_tools = sorted(toolbox.dropped)
@@ -47,9 +47,9 @@ async def create(exchange: Exchange) -> web.StreamResponse:
         return response
 
     if not fields.stream:
-        return exchange.json(await conclude(settle(exchange, await generator.run(request, writer))))
+        return exchange.json(await conclude(settle(exchange, await pipeline.run(request, writer))))
     with EventStream(exchange, writer.heartbeat) as stream:
-        outcome = await generator.run(request, writer, stream)
+        outcome = await pipeline.run(request, writer, stream)
         response = await conclude(settle(exchange, outcome, started=stream.started))
         return await stream.finish(writer.finish(response))
 

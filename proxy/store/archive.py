@@ -51,9 +51,8 @@ class Archive:
         return {**loads(entry.response), "output": loads(entry.items)["output"]} if entry else None
 
     async def input_items(self, response_id: str) -> list[Json] | None:
-        """What the response was given: the earlier turns, then its own input."""
-        turns = await self._turns(response_id, "response_id")
-        return [*_items_of(turns[:-1]), *turns[-1]["input"]] if turns else None
+        entry = await self._load(response_id)
+        return loads(entry.items)["input"] if entry else None
 
     async def delete(self, response_id: str) -> bool:
         if self._store is None or not is_response_id(response_id):
@@ -61,13 +60,16 @@ class Archive:
         return await _available(self._store.delete(self._key(response_id), time.time()))
 
     async def history(self, response_id: str) -> list[Json]:
-        """Every item of the chain that ends in this response, or a 400."""
-        turns = await self._turns(response_id, "previous_response_id")
-        if not turns:
-            raise _no_previous(
-                f"There is no stored response `{response_id[:80]}`.{self._hint}", "previous_response_id"
-            )
-        return _items_of(turns)
+        """Every item of the chain that ends in this response. A gap is a 400, never a shorter history."""
+        chain = []
+        if self._store and is_response_id(response_id):
+            chain = await _available(self._store.chain(self._key(response_id), time.time()))
+        if not chain:
+            raise _no_previous(f"There is no stored response `{response_id[:80]}`.{self._hint}")
+        if missing := chain[-1][0]:
+            earlier = missing.partition(":")[2]
+            raise _no_previous(f"`{response_id}` continues `{earlier}`, which has expired or was deleted.")
+        return [item for _, turn in reversed(chain) for item in _items_of(turn)]
 
     async def resolve(self, items: Sequence[Json]) -> list[Json]:
         """The items, with each reference replaced by what it refers to."""
@@ -79,7 +81,7 @@ class Archive:
                 resolved.append(item)
                 continue
             if wanted not in known and (entry := await self._load(response_of(wanted) or "")):
-                known |= {stored["id"]: stored for stored in _items_of([loads(entry.items)])}
+                known |= {stored["id"]: stored for stored in _items_of(entry.items)}
             if wanted not in known:
                 message = f"`{at}` is an item_reference to `{wanted[:80]}`, which is not stored.{self._hint}"
                 raise bad_request(message, f"{at}.id", "item_not_found")
@@ -98,25 +100,14 @@ class Archive:
             return None
         return await _available(self._store.load(self._key(response_id), time.time()))
 
-    async def _turns(self, response_id: str, param: str) -> list[Json]:
-        """Oldest first, and whole: a chain with a gap is an error, never a shorter history."""
-        if self._store is None or not is_response_id(response_id):
-            return []
-        chain = await _available(self._store.chain(self._key(response_id), time.time()))
-        if chain and (missing := chain[-1][0]):
-            earlier = missing.partition(":")[2]
-            raise _no_previous(
-                f"`{response_id}` continues `{earlier}`, which has expired or was deleted.", param
-            )
-        return [loads(items) for _, items in reversed(chain)]
+
+def _items_of(turn: bytes) -> list[Json]:
+    items = loads(turn)
+    return [*items["input"], *items["output"]]
 
 
-def _items_of(turns: Sequence[Json]) -> list[Json]:
-    return [item for turn in turns for item in (*turn["input"], *turn["output"])]
-
-
-def _no_previous(message: str, param: str) -> ApiError:
-    return bad_request(message, param, "previous_response_not_found")
+def _no_previous(message: str) -> ApiError:
+    return bad_request(message, "previous_response_id", "previous_response_not_found")
 
 
 async def _available(operation: Awaitable[T]) -> T:

@@ -1,10 +1,8 @@
 """The fields of a chat request that thinkgate reads."""
 
-from typing import Any
-
 from pydantic import PositiveInt
 
-from proxy.core.fields import Fields
+from proxy.core.fields import Fields, Object
 
 
 class StreamOptions(Fields):
@@ -12,9 +10,13 @@ class StreamOptions(Fields):
     continuous_usage_stats: bool | None = None
 
 
+class Reasoning(Fields):
+    effort: str | None = None
+
+
 class ChatFields(Fields):
     model: str
-    messages: list[dict[str, Any]]
+    messages: list[Object]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: PositiveInt | None = None
@@ -22,7 +24,8 @@ class ChatFields(Fields):
     max_completion_tokens: int | None = None
     reasoning_effort: str | None = None
     include_reasoning: bool | None = None
-    chat_template_kwargs: dict[str, Any] | None = None
+    reasoning: Reasoning | None = None
+    chat_template_kwargs: Object | None = None
 
     @property
     def wants_usage(self) -> bool:

@@ -20,7 +20,7 @@ from proxy.upstream.routing import Upstream
 CHAT_PATH = "/v1/chat/completions"
 
 
-class Generator:
+class Pipeline:
     """Runs chat requests on the upstream that serves a model."""
 
     def __init__(self, exchange: Exchange, upstream: Upstream, dialect: Dialect, headers: Headers) -> None:
@@ -31,7 +31,7 @@ class Generator:
         self.dialect = dialect
 
     @classmethod
-    async def on(cls, exchange: Exchange, upstream: Upstream) -> "Generator":
+    async def on(cls, exchange: Exchange, upstream: Upstream) -> "Pipeline":
         headers = exchange.backend_headers()
         return cls(exchange, upstream, await upstream.detector.dialect(headers), headers)
 
