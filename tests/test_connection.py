@@ -9,7 +9,7 @@ import aiohttp
 import pytest
 from aiohttp.client_proto import ResponseHandler
 
-from proxy.upstream import connection
+from proxy.upstream.pump import Pump
 from tests.support.backend import RESET, Stream, forever, says_ok
 from tests.support.wire import DONE, chunk, events_in, joined, stream_of
 
@@ -21,8 +21,8 @@ async def test_aiohttp_still_has_what_the_fast_path_uses():
 
 
 async def test_tokens_arrive_one_by_one_and_wake_no_task(proxy, backend, monkeypatch):
-    sleeps, sleep = [], connection._Pump._sleep
-    monkeypatch.setattr(connection._Pump, "_sleep", lambda *args: sleeps.append(1) or sleep(*args))
+    sleeps, sleep = [], Pump._sleep
+    monkeypatch.setattr(Pump, "_sleep", lambda *args: sleeps.append(1) or sleep(*args))
     gates = [asyncio.Event() for _ in range(20)]
     steps = [step for gate in gates for step in (chunk({"content": "x"}), gate)]
     backend.replies(Stream([*steps, chunk(finish="stop"), DONE]))

@@ -23,14 +23,14 @@ def frame(data: Json, name: str | None = None) -> bytes:
 class SseParser:
     """Splits a byte stream into frames. The split of the input never changes the data."""
 
-    __slots__ = ("_max_event_bytes", "_pending")
+    __slots__ = ("_max_event_bytes", "pending")
 
     def __init__(self, max_event_bytes: int) -> None:
         self._max_event_bytes = max_event_bytes
-        self._pending = bytearray()
+        self.pending = bytearray()
 
     def feed(self, data: bytes) -> list[Frame]:
-        pending = self._pending
+        pending = self.pending
         # Nearly every read is exactly one `data:` line and its blank line.
         if (
             not pending
@@ -55,12 +55,12 @@ class SseParser:
 
     def check_size(self) -> None:
         """Raise if the event after the frames just returned is past the limit."""
-        if len(self._pending) > self._max_event_bytes:
+        if len(self.pending) > self._max_event_bytes:
             raise bad_gateway(f"The backend sent an event of more than {self._max_event_bytes} bytes.")
 
     def close(self) -> Frame:
         """The last event, which some servers do not end with a blank line."""
-        return _parse(bytes(self._pending).rstrip(b"\r\n") + b"\n\n")
+        return _parse(bytes(self.pending).rstrip(b"\r\n") + b"\n\n")
 
 
 def _parse(raw: bytes) -> Frame:

@@ -1,24 +1,23 @@
 """One reply, from the backend's bytes to the client's. It spans two calls if the budget cuts it."""
 
-from collections.abc import Callable, Mapping
-from functools import cached_property
+from collections.abc import Callable
 
 from proxy.core.codec import Json, loads
 from proxy.core.errors import ApiError, bad_gateway
-from proxy.core.events import BudgetOutcome, Chunk, CountSource, Outcome, Writer
-from proxy.core.fields import count_at
+from proxy.core.events import Chunk, Writer
 from proxy.core.sse import SseParser
 from proxy.reasoning.continuation import closing_tag_chunk, continuation_request, stitch
 from proxy.reasoning.ending import ending_of, failed, has_finished
-from proxy.reasoning.estimate import chunk_tokens, text_tokens
+from proxy.reasoning.estimate import chunk_tokens
 from proxy.reasoning.plan import Plan
 from proxy.reasoning.reader import CallReader
-from proxy.reasoning.usage import ReasoningCount, across_cut, with_reasoning_tokens
+from proxy.reasoning.repeats import Repeats
+from proxy.reasoning.settlement import Settlement
 from proxy.reasoning.watch import ChunkCounter, Watch
 
 
 class Generation:
-    """Feed it a call's bytes until `stopped`. If `cut`, `resume` it and feed it again. Then `conclude`."""
+    """Feed it a call's bytes until `stopped`. If `cut`, `resume` it and feed it again. Then settle it."""
 
     def __init__(
         self, plan: Plan, writer: Writer, max_event_bytes: int, count_chunk: ChunkCounter = chunk_tokens
@@ -27,6 +26,7 @@ class Generation:
         self._writer = writer
         self._max_event_bytes = max_event_bytes
         self._parser = SseParser(max_event_bytes)
+        self._repeats = Repeats(max_event_bytes)
         self._first = self._call = CallReader(starts_inside=plan.starts_in_think_block)
         self._watch: Watch | None = None
         if plan.budget is not None and plan.cut_after is not None:
@@ -46,6 +46,8 @@ class Generation:
 
     def feed(self, data: bytes) -> bytes:
         """Take bytes of an event stream, and return what the client should get now."""
+        if not self._parser.pending and (chunk := self._repeats.match(data)):
+            return self._deliver(chunk)
         out = []
         try:
             for raw, payload in self._parser.feed(data):
@@ -89,6 +91,7 @@ class Generation:
         choice, spent = self._first.choices[0], self._watch.spent
         request = continuation_request(self._plan, "".join(choice.reasoning), choice.reasoning_field, spent)
         self._parser = SseParser(self._max_event_bytes)
+        self._repeats = Repeats(self._max_event_bytes)
         self._call = CallReader(continuation=True)
         self._cap = self._cap and self._cap - spent
         self.stopped = False
@@ -99,35 +102,14 @@ class Generation:
         """After the last call: what the client should still get before the ending."""
         return b"".join(self._writer.write(chunk) for chunk in self._call.held_back())
 
-    def uncounted(self) -> list[str]:
-        """The texts whose token counts `conclude` would like."""
-        if self._call.usage is None:
-            return []
-        texts = [text for count in self._counts for text in count.uncounted]
-        if self.cut and "prompt_tokens" not in self._usage_before_cut():
-            texts.append(self._plan.policy.closing_line)
-        return texts
-
-    def conclude(self, counted: Mapping[str, int]) -> Outcome:
-        usage, source = self._call.usage, None
-        if self.cut:
-            usage, tokens, source = self._settle_cut(counted)
-        else:
-            tokens, source = self._counts[0].settle(counted)
-        # With no reasoning there is nothing to supply, and with no usage nowhere to put it.
-        if usage and (tokens or self.cut):
-            usage = with_reasoning_tokens(usage, tokens)
-        return Outcome(
-            ending=failed(self.error) if self.error else ending_of(self._call, self._cap),
-            upstream_id=self.upstream_id,
-            usage=usage,
-            usage_repaired=usage != self._call.usage,
-            source=source if usage else None,
-            budget=self._plan.budget,
-            budget_outcome=self._budget_outcome(tokens),
-        )
+    def settlement(self) -> Settlement:
+        ending = failed(self.error) if self.error else ending_of(self._call, self._cap)
+        calls, cut_by = ([self._first, self._call], self._watch) if self.cut else ([self._first], None)
+        return Settlement(self._plan, calls, cut_by, ending, self.upstream_id)
 
     def _frame(self, raw: bytes, payload: bytes) -> bytes:
+        if chunk := self._repeats.match(raw):
+            return self._deliver(chunk)
         if not payload:
             return self._writer.comment(raw) if self.began and raw.strip() else b""
         if payload[:6] == b"[DONE]":
@@ -143,16 +125,22 @@ class Generation:
         if type(body) is not dict:
             raise bad_gateway("The backend sent something that is not a JSON object.")
         chunk = self._call.decode(body, raw, whole)
-        if self._watch and not self._passes(chunk, self._watch):
-            self.cut = self.stopped = True
-            return b""
-        self._call.record(chunk)
+        out = self._deliver(chunk)
         self.began = True
         if self.on_first_token and any(
             delta.reasoning or delta.text or delta.calls for delta in chunk.deltas
         ):
             self.on_first_token()
             self.on_first_token = None
+        if chunk.raw and not whole and not self.stopped:
+            self._repeats.learn(chunk, self._call)
+        return out
+
+    def _deliver(self, chunk: Chunk) -> bytes:
+        if self._watch and not self._passes(chunk, self._watch):
+            self.cut = self.stopped = True
+            return b""
+        self._call.record(chunk)
         return self._writer.write(chunk)
 
     def _passes(self, chunk: Chunk, watch: Watch) -> bool:
@@ -167,39 +155,3 @@ class Generation:
             del chunk.body[running.container]
             chunk.raw = None
         return True
-
-    @cached_property
-    def _counts(self) -> list[ReasoningCount]:
-        calls = [self._first] if self._call is self._first else [self._first, self._call]
-        return [ReasoningCount(call, self._plan.dialect) for call in calls]
-
-    def _usage_before_cut(self) -> Json:
-        assert self._watch
-        return self._watch.usage_so_far() | (self._first.usage or {})
-
-    def _settle_cut(self, counted: Mapping[str, int]) -> tuple[Json | None, int, CountSource | None]:
-        assert self._watch
-        before, source = self._counts[0].settle(counted, watched=round(self._watch.tokens))
-        after = sum(count.settle(counted)[0] for count in self._counts[1:] if count.texts)
-        first, second = self._usage_before_cut(), self._call.usage
-        if second is None or self._call is self._first:
-            return None, before + after, None
-        closing_line = self._plan.policy.closing_line
-        replayed = before + counted.get(closing_line, text_tokens(closing_line))
-        spent = max(before, self._watch.spent) if count_at(first, "completion_tokens") else before
-        return across_cut(first, second, spent, replayed), before + after, source or "estimate"
-
-    def _budget_outcome(self, tokens: int) -> BudgetOutcome | None:
-        budget = self._plan.budget
-        if budget is None:
-            return None
-        if self.cut and any(count.texts for count in self._counts[1:]):
-            return "overrun"
-        if self.cut and self._watch and self._watch.exact:
-            return "cut"
-        # The count covers every choice, and the budget applies to each.
-        lengths = [len(text) for text in self._counts[0].texts]
-        longest = tokens * max(lengths) / sum(lengths) if lengths else tokens / self._plan.choices
-        if longest > budget + self._plan.policy.slack(budget):
-            return "overrun"
-        return "cut" if self.cut else "within"

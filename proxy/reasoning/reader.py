@@ -64,6 +64,20 @@ class CallReader:
             if delta.finish:
                 choice.finishes.add(delta.finish)
 
+    def token_field(self, chunk: Chunk) -> str | None:
+        """The field of a chunk that is one plain token, if any other token there would be read alike."""
+        if len(chunk.deltas) != 1 or chunk.usage:
+            return None
+        delta = chunk.deltas[0]
+        choice = self.choices[delta.index]
+        filled = [name for name, value in delta.message.items() if value and name != "role"]
+        if len(filled) != 1 or delta.finish or type(delta.message[filled[0]]) is not str:
+            return None
+        is_answer = (
+            filled == ["content"] and choice.splitter.finished and delta.text == delta.message["content"]
+        )
+        return filled[0] if is_answer or filled == [choice.reasoning_field] else None
+
     def held_back(self) -> Iterator[Chunk]:
         """What might have become a tag, had the call not broken off."""
         for index, choice in self.choices.items():

@@ -14,7 +14,8 @@ from proxy.reasoning.plan import Plan, make_plan
 from proxy.server.exchange import Exchange
 from proxy.telemetry.logs import log
 from proxy.upstream.backend import Headers
-from proxy.upstream.connection import NO_SINK, Reply, Sink
+from proxy.upstream.connection import NO_SINK, Reply
+from proxy.upstream.pump import Sink
 from proxy.upstream.routing import Upstream
 
 CHAT_PATH = "/v1/chat/completions"
@@ -61,10 +62,10 @@ class Pipeline:
 
         if held := generation.flush():
             sink.write(held)
-        counted = {}
-        if texts := generation.uncounted():
+        settlement, counted = generation.settlement(), {}
+        if texts := settlement.uncounted():
             counted = await self._upstream.counter.count(texts, self.dialect.tokenize, model, self._headers)
-        return generation.conclude(counted)
+        return settlement.outcome(counted)
 
     def _prepare(self, request: Json, writer: Writer, refused: Set[str]) -> tuple[Plan, Generation]:
         plan = make_plan(request, self.dialect, self._upstream.backend.options, refused)

@@ -14,7 +14,8 @@ from yarl import URL
 from proxy.config.settings import Settings, UpstreamSettings
 from proxy.core.codec import Json, dumps, object_in
 from proxy.core.errors import ApiError, StartupError, bad_gateway
-from proxy.upstream.connection import Body, Pool, Reply, went_silent
+from proxy.upstream.connection import Body, Pool, Reply
+from proxy.upstream.pump import went_silent
 
 Headers = CIMultiDict[str]
 

@@ -1,45 +1,24 @@
-"""Connections to a backend, and the fast path that reads a reply without waking a task per token.
-
-This is the one module that leans on aiohttp's internals: it gives the connector its own subclass
-of the client protocol. pyproject.toml bounds the version, and tests/test_connection.py checks it.
-"""
+"""Connections to a backend, and its replies."""
 
 import asyncio
 import contextlib
-import functools
 import ssl
-from collections.abc import AsyncIterable, Callable, Mapping
+from collections.abc import AsyncIterable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
-from typing import Any, Protocol, Self, cast
+from typing import Any, Self, cast
 
 import aiohttp
-from aiohttp.client_proto import ResponseHandler
 from aiohttp.connector import Connection
 from yarl import URL
 
-from proxy.core.errors import ApiError, bad_gateway
+from proxy.core.errors import bad_gateway
+from proxy.upstream.pump import Pump, Reader, Sink, Tap, install_taps
 
 _KEEP_IDLE_S = 4  # vLLM closes idle connections after 5
 _WAIT_FOR_END_S = 0.05
 
 Body = bytes | AsyncIterable[bytes] | None
-
-
-class Reader(Protocol):
-    """Turns a backend's bytes into a client's."""
-
-    stopped: bool
-
-    def feed(self, data: bytes) -> bytes: ...
-
-
-class Sink(Protocol):
-    def write(self, data: bytes) -> bool:
-        """Returns whether there is room for more."""
-
-    async def drain(self) -> None:
-        """Wait until there is."""
 
 
 class _Discard:
@@ -53,32 +32,9 @@ class _Discard:
 NO_SINK: Sink = _Discard()
 
 
-class _TappedHandler(ResponseHandler):
-    on_news: Callable[[], None] | None = None
-    has_served = False
-    has_replied = False
-
-    def data_received(self, data: bytes) -> None:
-        super().data_received(data)
-        if data:  # aiohttp passes b"" to resume its own parser
-            self.has_replied = True
-            if self.on_news:
-                self.on_news()
-
-    def connection_lost(self, exc: BaseException | None) -> None:
-        super().connection_lost(exc)
-        if self.on_news:
-            self.on_news()
-
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        # aiohttp calls this after every read, and it would run the parser again for nothing.
-        if self._reading_paused:
-            super().resume_reading(resume_parser)
-
-
 @dataclass(slots=True)
 class _Attempt:
-    handler: _TappedHandler | None = None
+    tap: Tap | None = None
     reused: bool = False
 
 
@@ -88,15 +44,14 @@ _attempt: ContextVar[_Attempt] = ContextVar("attempt")
 class _Connector(aiohttp.TCPConnector):
     def __init__(self, **options: Any) -> None:
         super().__init__(limit=0, **options)
-        handler: type[ResponseHandler] = _TappedHandler
-        self._factory = functools.partial(handler, loop=asyncio.get_running_loop())
+        install_taps(self)
 
     async def connect(self, *args: Any, **kwargs: Any) -> Connection:
         connection = await super().connect(*args, **kwargs)
         attempt = _attempt.get()
-        attempt.handler = handler = cast(_TappedHandler, connection.protocol)
-        attempt.reused = handler.has_served
-        handler.has_served, handler.has_replied, handler.on_news = True, False, None
+        attempt.tap = tap = cast(Tap, connection.protocol)
+        attempt.reused = tap.has_served
+        tap.has_served, tap.has_replied = True, False
         return connection
 
 
@@ -129,19 +84,19 @@ class Pool:
                 method, url, headers=headers, data=body, allow_redirects=False, auto_decompress=decode
             )
         except aiohttp.ClientConnectionError:
-            if attempt.handler is None or not attempt.reused or attempt.handler.has_replied:
+            if attempt.tap is None or not attempt.reused or attempt.tap.has_replied:
                 raise
             return await self.send(method, url, headers, body, reuse=False, decode=decode)
-        assert attempt.handler is not None
-        return Reply(response, attempt.handler)
+        assert attempt.tap is not None
+        return Reply(response, attempt.tap)
 
 
 class Reply:
     """A backend's reply. Leaving its `with` block before the end hangs up, which stops the backend."""
 
-    def __init__(self, response: aiohttp.ClientResponse, handler: _TappedHandler) -> None:
+    def __init__(self, response: aiohttp.ClientResponse, tap: Tap) -> None:
         self._response = response
-        self._handler = handler
+        self._tap = tap
         self.status = response.status
         self.headers = response.headers
 
@@ -157,7 +112,7 @@ class Reply:
 
     async def pump(self, reader: Reader, sink: Sink, idle_timeout: float) -> None:
         """Pass the body through `reader` to `sink`, until it ends or the reader stops."""
-        await _Pump(self._response.content, self._handler, reader, sink).run(idle_timeout)
+        await Pump(self._response, self._tap, reader, sink).run(idle_timeout)
 
     async def read(self, limit: int, idle_timeout: float) -> bytes:
         collector = _Collector(limit)
@@ -185,92 +140,3 @@ class _Collector:
         self._room -= len(data)
         self.stopped = self._room < 0
         return b""
-
-
-class _Pump:
-    """Moves bytes inside the socket's callback. Its task sleeps until there is a decision to make.
-
-    While the sink is full nothing is taken, so aiohttp's own buffer fills and it stops reading.
-    """
-
-    __slots__ = (
-        "_content",
-        "_handler",
-        "_has_room",
-        "_last_read",
-        "_loop",
-        "_reader",
-        "_sink",
-        "_taken",
-        "_wake",
-    )
-
-    def __init__(
-        self, content: aiohttp.StreamReader, handler: _TappedHandler, reader: Reader, sink: Sink
-    ) -> None:
-        self._content, self._handler, self._reader, self._sink = content, handler, reader, sink
-        self._loop = asyncio.get_running_loop()
-        self._wake: asyncio.Future[None] | None = None
-        self._last_read = self._loop.time()
-        self._taken = 0
-        self._has_room = True
-
-    async def run(self, idle_timeout: float) -> None:
-        content = self._content
-        while True:
-            self._move()
-            if self._reader.stopped or content.at_eof():
-                return
-            if not self._has_room:
-                await self._sink.drain()
-                self._has_room, self._last_read = True, self._loop.time()
-            elif content.exception() or not self._handler.connected:
-                raise bad_gateway("The connection to the backend broke before the end of its reply.")
-            elif (patience := self._last_read + idle_timeout - self._loop.time()) > 0:
-                await self._sleep(patience)
-            else:
-                raise went_silent(idle_timeout)
-
-    async def _sleep(self, seconds: float) -> None:
-        self._wake = self._loop.create_future()
-        timer = self._loop.call_later(seconds, self._rouse)
-        self._handler.on_news = self._on_news
-        try:
-            await self._wake
-        finally:
-            timer.cancel()
-            # By now the connection may be serving another request.
-            if self._handler.on_news == self._on_news:
-                self._handler.on_news = None
-
-    def _on_news(self) -> None:
-        try:
-            moved = self._move()
-        except Exception as error:
-            self._handler.on_news = None
-            if self._wake and not self._wake.done():
-                self._wake.set_exception(error)
-            return
-        if not moved or not self._has_room or self._reader.stopped or self._content.is_eof():
-            self._rouse()
-
-    def _move(self) -> bool:
-        """Move what has arrived. Returns False if there was nothing, or the body is broken."""
-        content, reader, moved = self._content, self._reader, False
-        while not content.exception():
-            if self._taken >= content.total_bytes or not self._has_room or reader.stopped:
-                return moved
-            data = content.read_nowait()
-            self._taken += len(data)
-            self._last_read, moved = self._loop.time(), True
-            if out := reader.feed(data):
-                self._has_room = self._sink.write(out)
-        return False
-
-    def _rouse(self) -> None:
-        if self._wake and not self._wake.done():
-            self._wake.set_result(None)
-
-
-def went_silent(seconds: float) -> ApiError:
-    return ApiError(504, f"The backend sent nothing for {seconds:g} seconds.")

@@ -52,8 +52,9 @@ def drive(planned, writer, replies, tokenizer=None):
         sent.append(request)
         out += closing
     out += generation.flush()
-    counted = {text: tokenizer(text) for text in generation.uncounted()} if tokenizer else {}
-    return Transcript(sent, generation.conclude(counted), out)
+    settlement = generation.settlement()
+    counted = {text: tokenizer(text) for text in settlement.uncounted()} if tokenizer else {}
+    return Transcript(sent, settlement.outcome(counted), out)
 
 
 def chat(

@@ -85,7 +85,9 @@ def _merge(into: Json, source: Json, *, joins: bool, skip: tuple[str, ...] = ())
             if type(known) is not _Pieces:
                 known = into[key] = _Pieces()
             known.append(value)
-        elif type(value) is list and type(known) is list:
+        elif type(value) is list:
+            if type(known) is not list:
+                known = into[key] = []
             known.extend(value)
         elif isinstance(value, dict):
             if not isinstance(known, dict):

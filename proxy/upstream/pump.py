@@ -1,0 +1,171 @@
+"""The fast path: a reply's bytes move on inside the socket's callback, and no task wakes per token.
+
+This is the one module that leans on aiohttp's internals. pyproject.toml bounds the version, and
+tests/test_connection.py checks the assumptions.
+"""
+
+import asyncio
+import functools
+from typing import Protocol
+
+import aiohttp
+from aiohttp.client_proto import ResponseHandler
+
+from proxy.core.errors import ApiError, bad_gateway
+
+
+class Reader(Protocol):
+    """Turns a backend's bytes into a client's."""
+
+    stopped: bool
+
+    def feed(self, data: bytes) -> bytes: ...
+
+
+class Sink(Protocol):
+    def write(self, data: bytes) -> bool:
+        """Returns whether there is room for more."""
+
+    async def drain(self) -> None:
+        """Wait until there is."""
+
+
+class Tap(ResponseHandler):
+    """aiohttp's client protocol, which also tells a pump of each read."""
+
+    pump: "Pump | None" = None
+    between_chunks = False  # aiohttp's parser has nothing pending, and expects a chunk's size next
+    ended_a_line = False
+    has_served = False
+    has_replied = False
+
+    def data_received(self, data: bytes) -> None:
+        pump = self.pump
+        if self.between_chunks and pump:
+            # One whole HTTP chunk would leave the parser just as it is, so it need not see it.
+            size, _, rest = data.partition(b"\r\n")
+            if len(rest) > 2 and size == b"%x" % (len(rest) - 2) and rest[-2:] == b"\r\n":
+                pump.on_chunk(rest[:-2])
+                return
+        self.between_chunks = False
+        super().data_received(data)
+        if data:  # aiohttp passes b"" to resume its own parser
+            self.has_replied, self.ended_a_line = True, data.endswith(b"\n\r\n")
+            if pump:
+                pump.on_news()
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        super().connection_lost(exc)
+        if self.pump:
+            self.pump.on_news()
+
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        # aiohttp calls this after every read, and it would run the parser again for nothing.
+        if self._reading_paused:
+            super().resume_reading(resume_parser)
+
+
+def install_taps(connector: aiohttp.BaseConnector) -> None:
+    protocol: type[ResponseHandler] = Tap
+    connector._factory = functools.partial(protocol, loop=asyncio.get_running_loop())
+
+
+class Pump:
+    """Passes a body through a reader to a sink. Its task sleeps until there is a decision to make.
+
+    While the sink is full nothing is taken, so aiohttp's own buffer fills and it stops reading.
+    """
+
+    def __init__(self, response: aiohttp.ClientResponse, tap: Tap, reader: Reader, sink: Sink) -> None:
+        self._content, self._tap, self._reader, self._sink = response.content, tap, reader, sink
+        self._is_plain = "Content-Encoding" not in response.headers
+        self._loop = asyncio.get_running_loop()
+        self._wake: asyncio.Future[None] | None = None
+        self._last_read = self._loop.time()
+        self._taken = 0
+        self._has_room = True
+
+    async def run(self, idle_timeout: float) -> None:
+        """Returns when the body ends or the reader stops."""
+        content = self._content
+        while True:
+            self._take_buffered()
+            if self._reader.stopped or content.at_eof():
+                return
+            if not self._has_room:
+                await self._sink.drain()
+                self._has_room, self._last_read = True, self._loop.time()
+            elif content.exception() or not self._tap.connected:
+                raise bad_gateway("The connection to the backend broke before the end of its reply.")
+            elif (patience := self._last_read + idle_timeout - self._loop.time()) > 0:
+                await self._sleep(patience)
+            else:
+                raise went_silent(idle_timeout)
+
+    def on_chunk(self, data: bytes) -> None:
+        self._last_read = self._loop.time()
+        try:
+            if out := self._reader.feed(data):
+                self._has_room = self._sink.write(out)
+        except Exception as error:
+            self._rouse(error)
+        if self._reader.stopped or not self._has_room:
+            self._rouse()
+
+    def on_news(self) -> None:
+        """aiohttp has parsed a read, or lost the connection."""
+        try:
+            self._take_buffered()
+        except Exception as error:
+            self._rouse(error)
+        content = self._content
+        ended = content.is_eof() or content.exception() or not self._tap.connected
+        if ended or self._reader.stopped or not self._has_room:
+            self._rouse()
+        else:
+            self._note_boundary()
+
+    def _take_buffered(self) -> None:
+        content, reader = self._content, self._reader
+        while (
+            self._taken < content.total_bytes
+            and self._has_room
+            and not (reader.stopped or content.exception())
+        ):
+            data = content.read_nowait()
+            self._taken += len(data)
+            self._last_read = self._loop.time()
+            if out := reader.feed(data):
+                self._has_room = self._sink.write(out)
+
+    def _note_boundary(self) -> None:
+        chunk_ends = self._content._http_chunk_splits
+        at_an_end = bool(chunk_ends and chunk_ends[-1] == self._taken)
+        self._tap.between_chunks = at_an_end and self._is_plain and self._tap.ended_a_line
+
+    async def _sleep(self, seconds: float) -> None:
+        self._wake = self._loop.create_future()
+        timer = self._loop.call_later(seconds, self._rouse)
+        self._tap.pump = self
+        self._note_boundary()
+        try:
+            await self._wake
+        finally:
+            timer.cancel()
+            self._let_go()
+
+    def _rouse(self, error: Exception | None = None) -> None:
+        self._let_go()
+        if self._wake and not self._wake.done():
+            if error:
+                self._wake.set_exception(error)
+            else:
+                self._wake.set_result(None)
+
+    def _let_go(self) -> None:
+        if self._tap.pump is self:  # the connection may be serving another request by now
+            self._tap.pump = None
+
+
+def went_silent(seconds: float) -> ApiError:
+    return ApiError(504, f"The backend sent nothing for {seconds:g} seconds.")
