@@ -53,6 +53,7 @@ async def test_a_relayed_response_has_its_budget_respelt_and_is_logged(start_pro
     )
     backend.replies(FINAL)
     assert await (await proxy.respond()).json() == FINAL
+    proxy.gateway.reporter.flush()
     assert capsys.readouterr().err.count('"upstream_id":"resp_theirs","usage":{"input":3,"output":41}') == 2
 
 

@@ -8,7 +8,8 @@ from tests.support.backend import Stream
 from tests.support.wire import stream_of, tokens, usage
 
 
-def request_lines(capsys):
+def request_lines(proxy, capsys):
+    proxy.gateway.reporter.flush()
     lines = [json.loads(line) for line in capsys.readouterr().err.splitlines()]
     return [line for line in lines if line["event"] == "request"]
 
@@ -27,7 +28,7 @@ async def test_one_line_says_what_happened(proxy, backend, capsys):
         "r-1",
         "00-ab-cd-01",
     )
-    (line,) = request_lines(capsys)
+    (line,) = request_lines(proxy, capsys)
     expected = {
         "request_id": "r-1",
         "upstream_id": "cmpl-1",
@@ -42,7 +43,7 @@ async def test_logs_hold_no_prompt_or_key_even_when_an_error_quotes_them(proxy, 
     backend.replies(web.json_response({"error": {"message": "cannot do secret-prompt"}}, status=500))
     await proxy.chat({"Authorization": "Bearer secret-key"}, model='a"\n\x1b\ud83d')
     await proxy.get("/nowhere?key=secret-key")
-    lines = request_lines(capsys)
+    lines = request_lines(proxy, capsys)
     assert lines[0]["model"] == 'a"\n\x1b\ufffd' and "secret" not in json.dumps(lines)
 
 

@@ -1,6 +1,6 @@
 """What a backend's reply means. Every client protocol is written from these."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal, Protocol
 
@@ -107,6 +107,10 @@ def own_chunk(head: Json, index: int, message: Json, reasoning: str = "", text: 
     return Chunk(body, None, [Delta(index, choice, message, reasoning, text)])
 
 
+# Given a frame, its token as JSON, and that token: the bytes to send.
+Repeater = Callable[[bytes, bytes, str], bytes]
+
+
 class Writer(Protocol):
     """A client protocol's side of a reply. Each method returns the bytes to send now."""
 
@@ -114,3 +118,6 @@ class Writer(Protocol):
 
     def comment(self, raw: bytes) -> bytes:
         """Take a frame with no data, such as a backend's ping."""
+
+    def repeater(self, delta: Delta) -> Repeater | None:
+        """A shortcut, if any, for chunks that differ from the one just written only in their token."""

@@ -11,9 +11,11 @@ from proxy.reasoning.ending import ending_of, failed, has_finished
 from proxy.reasoning.estimate import chunk_tokens
 from proxy.reasoning.plan import Plan
 from proxy.reasoning.reader import CallReader
-from proxy.reasoning.repeats import Repeats
+from proxy.reasoning.repeats import Pattern, around_token
 from proxy.reasoning.settlement import Settlement
 from proxy.reasoning.watch import ChunkCounter, Watch
+
+_MOST_MISSES = 8
 
 
 class Generation:
@@ -26,7 +28,9 @@ class Generation:
         self._writer = writer
         self._max_event_bytes = max_event_bytes
         self._parser = SseParser(max_event_bytes)
-        self._repeats = Repeats(max_event_bytes)
+        self._pattern: Pattern | None = None
+        self._misses = 0
+        self._mid_frame = False
         self._first = self._call = CallReader(starts_inside=plan.starts_in_think_block)
         self._watch: Watch | None = None
         if plan.budget is not None and plan.cut_after is not None:
@@ -46,8 +50,9 @@ class Generation:
 
     def feed(self, data: bytes) -> bytes:
         """Take bytes of an event stream, and return what the client should get now."""
-        if not self._parser.pending and (chunk := self._repeats.match(data)):
-            return self._deliver(chunk)
+        if self._pattern and not self._mid_frame and (repeated := self._pattern.take(data)) is not None:
+            self._misses = 0
+            return repeated
         out = []
         try:
             for raw, payload in self._parser.feed(data):
@@ -58,6 +63,7 @@ class Generation:
                 self._parser.check_size()
         except ApiError as error:
             self.fail(error)
+        self._mid_frame = bool(self._parser.pending)
         return b"".join(out)
 
     def feed_end(self) -> bytes:
@@ -91,7 +97,6 @@ class Generation:
         choice, spent = self._first.choices[0], self._watch.spent
         request = continuation_request(self._plan, "".join(choice.reasoning), choice.reasoning_field, spent)
         self._parser = SseParser(self._max_event_bytes)
-        self._repeats = Repeats(self._max_event_bytes)
         self._call = CallReader(continuation=True)
         self._cap = self._cap and self._cap - spent
         self.stopped = False
@@ -108,8 +113,9 @@ class Generation:
         return Settlement(self._plan, calls, cut_by, ending, self.upstream_id)
 
     def _frame(self, raw: bytes, payload: bytes) -> bytes:
-        if chunk := self._repeats.match(raw):
-            return self._deliver(chunk)
+        if self._pattern and (repeated := self._pattern.take(raw)) is not None:
+            self._misses = 0
+            return repeated
         if not payload:
             return self._writer.comment(raw) if self.began and raw.strip() else b""
         if payload[:6] == b"[DONE]":
@@ -125,23 +131,37 @@ class Generation:
         if type(body) is not dict:
             raise bad_gateway("The backend sent something that is not a JSON object.")
         chunk = self._call.decode(body, raw, whole)
-        out = self._deliver(chunk)
+        if self._watch and not self._passes(chunk, self._watch):
+            self.cut = self.stopped = True
+            return b""
+        self._call.record(chunk)
         self.began = True
         if self.on_first_token and any(
             delta.reasoning or delta.text or delta.calls for delta in chunk.deltas
         ):
             self.on_first_token()
             self.on_first_token = None
-        if chunk.raw and not whole and not self.stopped:
-            self._repeats.learn(chunk, self._call)
+        out = self._writer.write(chunk)
+        self._pattern = self._pattern_of(chunk)
         return out
 
-    def _deliver(self, chunk: Chunk) -> bytes:
-        if self._watch and not self._passes(chunk, self._watch):
-            self.cut = self.stopped = True
-            return b""
-        self._call.record(chunk)
-        return self._writer.write(chunk)
+    def _pattern_of(self, chunk: Chunk) -> Pattern | None:
+        """Where every frame differs in more than its token, as with logprobs, it soon stops looking."""
+        if (
+            not chunk.raw
+            or chunk.whole
+            or self._misses > _MOST_MISSES
+            or (self._watch and self._watch.active)
+        ):
+            return None
+        if not (field := self._call.token_field(chunk)):
+            return None
+        self._misses += 1
+        delta = chunk.deltas[0]
+        choice = self._call.choices[delta.index]
+        tally = choice.answer.add if delta.text else choice.reasoning.append
+        write, around = self._writer.repeater(delta), around_token(chunk, field)
+        return Pattern(*around, tally, write, self._max_event_bytes) if write and around else None
 
     def _passes(self, chunk: Chunk, watch: Watch) -> bool:
         if self.cut:

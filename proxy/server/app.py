@@ -56,6 +56,7 @@ async def _readyz(exchange: Exchange) -> web.Response:
 
 
 async def _metrics(exchange: Exchange) -> web.Response:
+    exchange.gateway.reporter.flush()
     return web.Response(
         body=exchange.gateway.metrics.exposition(), headers={"Content-Type": metrics.CONTENT_TYPE}
     )

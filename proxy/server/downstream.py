@@ -43,7 +43,7 @@ class Downstream:
             self._opening = self._opening or self._loop.create_task(self._open())
             return False
         transport = self._protocol.transport
-        if data and transport and not transport.is_closing():
+        if data and transport is not None and not transport.is_closing():
             transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
         return not self._protocol.writing_paused
 

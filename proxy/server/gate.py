@@ -2,7 +2,6 @@
 
 import asyncio
 import hmac
-import time
 from collections.abc import Awaitable, Callable
 
 from aiohttp import web
@@ -15,7 +14,7 @@ from proxy.server.drain import shutting_down
 from proxy.server.exchange import Exchange
 from proxy.server.gateway import Gateway
 from proxy.server.headers import credential
-from proxy.telemetry.logs import log, log_request
+from proxy.telemetry.logs import log
 from proxy.telemetry.record import CLIENT_LEFT
 
 Route = Callable[[Exchange], Awaitable[web.StreamResponse]]
@@ -32,9 +31,7 @@ def gated(gateway: Gateway, name: str, route: Route) -> Handler:
             record.http_status = CLIENT_LEFT
             raise asyncio.CancelledError from None
         finally:
-            now = time.perf_counter()
-            log_request(record, now)
-            gateway.metrics.observe(record, now)
+            gateway.reporter.report(record)
         if gateway.drain.begun:
             response.force_close()
         return response

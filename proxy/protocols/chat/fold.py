@@ -58,6 +58,9 @@ class ChatFold:
     def comment(self, raw: bytes) -> bytes:
         return b""
 
+    def repeater(self, delta: Delta) -> None:
+        return None
+
     def completion(self, outcome: Outcome) -> Json:
         if self._original:
             body = self._original.body

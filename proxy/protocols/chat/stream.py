@@ -1,7 +1,7 @@
 """A chat reply for a client that streams. Frames go out as their own bytes wherever they can."""
 
 from proxy.core.codec import Json
-from proxy.core.events import Chunk, Outcome, identity
+from proxy.core.events import Chunk, Delta, Outcome, Repeater, identity
 from proxy.core.sse import DONE, frame
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.chat.request import ChatFields
@@ -31,6 +31,9 @@ class ChatStream:
 
     def comment(self, raw: bytes) -> bytes:
         return raw
+
+    def repeater(self, delta: Delta) -> Repeater | None:
+        return None if self._held else _own_bytes
 
     def heartbeat(self) -> bytes:
         return b": keep-alive\n\n"
@@ -82,6 +85,10 @@ class ChatStream:
             return b""
         head = identity(self._first)
         return frame({**head, "object": _CHUNK, "choices": [], "usage": outcome.usage, **report})
+
+
+def _own_bytes(raw: bytes, literal: bytes, token: str) -> bytes:
+    return raw
 
 
 def _usage_holders(chunk: Chunk) -> list[Json]:

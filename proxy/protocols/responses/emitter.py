@@ -1,7 +1,10 @@
 """The one exit for Responses events, where each gets its sequence number."""
 
 from proxy.core.codec import Json, dumps
+from proxy.core.events import Repeater
 from proxy.core.sse import frame
+
+_DELTA = b'%b,"delta":%b,"sequence_number":%d}\n\n'
 
 
 class Emitter:
@@ -26,9 +29,18 @@ class Emitter:
 
     def emit_delta(self, template: bytes, text: str) -> None:
         if self._streaming:
-            event = b'%b,"delta":%b,"sequence_number":%d}\n\n' % (template, dumps(text), self._sequence)
-            self._frames.append(event)
+            self._frames.append(_DELTA % (template, dumps(text), self._sequence))
             self._sequence += 1
+
+    def repeater(self, template: bytes, pieces: list[str]) -> Repeater | None:
+        """Adds each token to `pieces`, and returns its event at once."""
+
+        def repeat(raw: bytes, literal: bytes, token: str) -> bytes:
+            pieces.append(token)
+            self._sequence += 1
+            return _DELTA % (template, literal, self._sequence - 1)
+
+        return repeat if self._streaming else None
 
     def take(self) -> bytes:
         out = b"".join(self._frames)

@@ -4,6 +4,7 @@ import math
 from dataclasses import dataclass
 
 from proxy.core.codec import Json, object_in
+from proxy.core.events import Repeater
 from proxy.core.tool_calls import ToolCall
 from proxy.protocols.responses.emitter import Emitter
 from proxy.protocols.responses.ids import item_id
@@ -57,6 +58,9 @@ class ReasoningItem(_Item):
         self._pieces.append(text)
         self._events.emit_delta(self._template, text)
 
+    def repeater(self) -> Repeater | None:
+        return self._events.repeater(self._template, self._pieces)
+
     def close(self, status: str) -> None:
         text = "".join(self._pieces)
         summary = {"type": "summary_text", "text": text}
@@ -91,6 +95,9 @@ class MessageItem(_Item):
             self._events.emit("output_text.delta", self._part | {"delta": text, "logprobs": entries})
         else:
             self._events.emit_delta(self._template, text)
+
+    def repeater(self) -> Repeater | None:
+        return self._events.repeater(self._template, self._pieces)
 
     def close(self, status: str) -> None:
         self._close_part()

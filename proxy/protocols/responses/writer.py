@@ -5,7 +5,7 @@ open until the ending is known. A reply that does not stream is the same machine
 """
 
 from proxy.core.codec import Json
-from proxy.core.events import CallPart, Chunk, Delta, Ending, Outcome
+from proxy.core.events import CallPart, Chunk, Delta, Ending, Outcome, Repeater
 from proxy.core.sse import DONE
 from proxy.core.tool_calls import ToolCall, ToolCalls, is_json
 from proxy.protocols.logprobs import answer_logprobs
@@ -51,6 +51,11 @@ class ResponseWriter:
 
     def comment(self, raw: bytes) -> bytes:
         return b""
+
+    def repeater(self, delta: Delta) -> Repeater | None:
+        expected = MessageItem if delta.text else ReasoningItem
+        takes_it = isinstance(self._open, expected) and not self._wants_logprobs
+        return self._open.repeater() if self._open and takes_it else None
 
     def heartbeat(self) -> bytes:
         """An event, because Codex takes no comment as a sign of life."""
