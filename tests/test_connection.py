@@ -11,7 +11,7 @@ from aiohttp.client_proto import ResponseHandler
 
 from proxy.upstream.pump import Pump
 from tests.support.backend import RESET, Stream, forever, says_ok
-from tests.support.wire import DONE, chunk, events_in, joined, stream_of
+from tests.support.wire import CHAT, DONE, chunk, events_in, joined, stream_of
 
 
 async def test_aiohttp_still_has_what_the_fast_path_uses():
@@ -114,3 +114,46 @@ async def test_https_with_a_private_ca(start_backend, start_proxy, tmp_path):
     assert joined(events_in(await (await trusting.chat(stream=True)).read()), "content") == "ok"
     refusal = await (await start_proxy(upstream=backend.url)).chat()
     assert refusal.status == 502 and "certificate" in await refusal.text()
+
+
+SPLITS = {
+    "whole": lambda whole: [whole],
+    "after-the-size": lambda whole: [whole[: whole.index(b"\n") + 1], whole[whole.index(b"\n") + 1 :]],
+    "before-the-line-end": lambda whole: [whole[:-2], whole[-2:]],
+    "every-23-bytes": lambda whole: [whole[at : at + 23] for at in range(0, len(whole), 23)],
+}
+
+
+@pytest.mark.parametrize("split", SPLITS.values(), ids=SPLITS)
+async def test_http_chunks_may_be_split_anywhere(start_proxy, split, monkeypatch):
+    """Only whole chunks bypass aiohttp's parser, though a chunk's data may itself look like one."""
+    frames = [
+        *stream_of([{"content": "x"}] * 3)[:4],
+        b": 1\n\r\n",
+        b"3\r\n: x\r\n",
+        b"\n",
+        chunk(finish="stop"),
+        DONE,
+    ]
+    chunks = [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in frames] + [b"0\r\n\r\n"]
+    pieces = [piece for whole in chunks for piece in split(whole)]
+    shortcuts, on_chunk = [], Pump.on_chunk
+    monkeypatch.setattr(Pump, "on_chunk", lambda *args: shortcuts.append(1) or on_chunk(*args))
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"}")
+        writer.write(
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+        )
+        for piece in pieces:
+            await asyncio.sleep(0.005)
+            writer.write(piece)
+        writer.close()
+
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        proxy = await start_proxy(
+            upstream=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", dialect="vllm"
+        )
+        reply = await proxy.post(CHAT, json={"model": "m", "messages": [], "stream": True})
+        assert await reply.read() == b"".join(frames)
+    assert shortcuts or split is not SPLITS["whole"]

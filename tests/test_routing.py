@@ -142,3 +142,11 @@ async def test_other_routes_and_roundabout_spellings_are_404(proxy, backend, pat
 async def test_the_relayed_routes_are_a_setting(start_proxy):
     proxy = await start_proxy(relay_routes=["/rerank"])
     assert [(await proxy.post(path, json={})).status for path in ("/rerank", "/v1/completions")] == [200, 404]
+
+
+@pytest.mark.parametrize("method, status", [("HEAD", 200), ("DELETE", 204), ("GET", 304)])
+async def test_a_relayed_reply_may_have_no_body(proxy, backend, method, status):
+    backend.script = lambda _: web.Response(status=status)
+    for _ in range(2):
+        reply = await proxy.request(method, "/v1/files/1")
+        assert (reply.status, await reply.read()) == (status, b"")

@@ -65,5 +65,5 @@ def drop(body: Json, path: str) -> None:
 
 def count_at(body: Json, path: str) -> int | None:
     """A token count from a backend, if it is there and is one."""
-    value = get(body, path)
+    value = get(body, path) if "." in path else body.get(path)
     return value if type(value) is int and value >= 0 else None

@@ -1,6 +1,6 @@
 """Which thinking budget a request has."""
 
-from typing import Annotated, Any
+from typing import Annotated, Any, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
@@ -22,7 +22,8 @@ SPELLINGS = (
     "thinking_budget_tokens",
     "custom_params.thinking_budget",
 )
-_CONTAINERS = ("nvext", "reasoning", "thinking", "custom_params")
+BUDGET_KEYS = frozenset(path.partition(".")[0] for path in SPELLINGS)
+_CONTAINERS = [path.partition(".")[0] for path in SPELLINGS if "." in path]
 
 
 def _not_boolean(value: Any) -> Any:
@@ -62,13 +63,14 @@ class BudgetPolicy(BaseModel):
 
 def resolve_budget(body: Json, policy: BudgetPolicy, cap: int | None) -> int | None:
     """The budget that applies, or None for unlimited. Raises a 400 for one that cannot."""
-    budget = _requested(body, policy)
-    if budget is None:
+    budget = None if BUDGET_KEYS.isdisjoint(body) else _requested(body, policy)
+    if budget is None and policy.effort_budgets:
         effort = body.get("reasoning_effort") or get(body, "reasoning.effort")
-        by_effort = policy.effort_budgets.get(effort) if isinstance(effort, str) else None
-        budget = policy.default_budget if by_effort is None else by_effort
-    bounds = (budget, policy.max_budget, policy.room_to_think(cap))
-    return min((bound for bound in bounds if bound is not None and bound != UNLIMITED), default=None)
+        budget = policy.effort_budgets.get(effort) if isinstance(effort, str) else None
+    if budget is None:
+        budget = policy.default_budget
+    bounds = {budget, policy.max_budget, policy.room_to_think(cap)} - {None, UNLIMITED}
+    return min(cast(set[int], bounds), default=None)
 
 
 def _requested(body: Json, policy: BudgetPolicy) -> int | None:

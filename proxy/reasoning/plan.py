@@ -8,7 +8,7 @@ from proxy.core.codec import Json
 from proxy.core.errors import CONTEXT_OVERFLOW, ApiError
 from proxy.core.fields import count_at, drop, get, put
 from proxy.dialects.dialect import Dialect
-from proxy.reasoning.budget import SPELLINGS, BudgetPolicy, resolve_budget
+from proxy.reasoning.budget import BUDGET_KEYS, SPELLINGS, BudgetPolicy, resolve_budget
 
 CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 
@@ -52,7 +52,7 @@ class Plan:
 
 def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str]) -> Plan:
     """Plan a validated chat request. `refused` holds fields that this backend would not take."""
-    cap = next((cap for name in CAP_FIELDS if (cap := count_at(request, name))), None)
+    cap = count_at(request, "max_completion_tokens") or count_at(request, "max_tokens") or None
     budget = resolve_budget(request, policy, cap)
     body = respell(request, dialect, budget, refused)
     added = [path for path in dialect.budget_fields if get(body, path) is not None]
@@ -81,8 +81,9 @@ def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Se
 def respell(request: Json, dialect: Dialect, budget: int | None, refused: Set[str] = frozenset()) -> Json:
     """A copy of the request with the budget in the dialect's spelling, and in no other."""
     body = dict(request)
-    for path in SPELLINGS:
-        drop(body, path)
+    if not BUDGET_KEYS.isdisjoint(body):
+        for path in SPELLINGS:
+            drop(body, path)
     if "reasoning" in dialect.rejects and (effort := get(body, "reasoning.effort")):
         body.setdefault("reasoning_effort", effort)
     for path in dialect.rejects:

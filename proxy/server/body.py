@@ -42,6 +42,10 @@ async def body_pieces(request: web.Request, settings: Settings) -> AsyncIterator
 
 
 async def read_encoded(request: web.Request, settings: Settings) -> bytes:
+    if request.content.is_eof():  # a small body has arrived with its headers
+        raw = request.content.read_nowait()
+        check_length(len(raw), settings)
+        return raw
     return b"".join([piece async for piece in body_pieces(request, settings)])
 
 

@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import AsyncIterator
+from typing import Any
 
 from proxy.core.errors import ApiError
 
@@ -13,13 +13,37 @@ def shutting_down() -> ApiError:
     return ApiError(503, "thinkgate is shutting down.", retry_after="1")
 
 
+class Deadline:
+    """A `with` block on this is interrupted by a 503 when the deadline passes."""
+
+    def __init__(self) -> None:
+        self._passed = False
+        self._inside: set[asyncio.Task[Any] | None] = set()
+
+    def __enter__(self) -> None:
+        if self._passed:
+            raise shutting_down()
+        self._inside.add(asyncio.current_task())
+
+    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+        task = asyncio.current_task()
+        self._inside.discard(task)
+        # If the task was cancelled for another reason too, such as its client leaving, that stands.
+        if self._passed and kind is asyncio.CancelledError and task and not task.uncancel():
+            raise shutting_down() from None
+
+    def expire(self) -> None:
+        self._passed = True
+        for task in filter(None, self._inside):
+            task.cancel()
+
+
 class Drain:
     def __init__(self) -> None:
         self.begun = False
         self.in_flight = 0
-        self._expired = False
+        self.deadline = Deadline()
         self._idle = asyncio.Event()
-        self._scopes: set[asyncio.Timeout] = set()
 
     def enter(self) -> None:
         self.in_flight += 1
@@ -29,27 +53,10 @@ class Drain:
         if self.begun and not self.in_flight:
             self._idle.set()
 
-    @contextlib.asynccontextmanager
-    async def interruptible(self) -> AsyncIterator[None]:
-        """The deadline interrupts this block with a 503."""
-        if self._expired:
-            raise shutting_down()
-        try:
-            async with asyncio.timeout(None) as scope:
-                self._scopes.add(scope)
-                try:
-                    yield
-                finally:
-                    self._scopes.discard(scope)
-        except TimeoutError:
-            raise shutting_down() from None
-
     async def run(self, timeout: float) -> None:
         self.begun = True
         await self._wait(timeout)
-        self._expired = True
-        for scope in self._scopes:
-            scope.reschedule(0)
+        self.deadline.expire()
         await self._wait(_TIME_TO_SAY_SO_S)
 
     async def _wait(self, timeout: float) -> None:

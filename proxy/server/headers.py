@@ -1,7 +1,7 @@
 """Which headers cross the proxy."""
 
+import random
 import re
-import secrets
 from collections.abc import Mapping, Sequence
 
 from multidict import CIMultiDict
@@ -13,7 +13,9 @@ CREDENTIALS = ("Authorization", "X-Api-Key", "Api-Key")
 _USABLE_REQUEST_ID = re.compile(r"[ -~]{1,200}")
 _ONE_HOP = frozenset(
     """connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
-    transfer-encoding upgrade date server alt-svc x-request-id x-thinkgate-terminal-event""".split()  # noqa: SIM905
+    transfer-encoding upgrade date server alt-svc x-request-id x-thinkgate-terminal-event
+    access-control-allow-credentials access-control-allow-headers access-control-allow-methods
+    access-control-allow-origin access-control-expose-headers access-control-max-age""".split()  # noqa: SIM905
 )
 # Where thinkgate reads a body and writes another, these would describe the wrong one.
 _ONE_BODY = _ONE_HOP | {"accept-encoding", "content-encoding", "content-length", "content-type", "etag"}
@@ -23,21 +25,17 @@ def passed_on(headers: Mapping[str, str], *, same_body: bool) -> CIMultiDict[str
     dropped = _ONE_HOP if same_body else _ONE_BODY
     if connection := headers.get("Connection"):
         dropped = dropped.union(connection.lower().replace(" ", "").split(","))
-    return CIMultiDict(
-        (name, value)
-        for name, value in headers.items()
-        if (lower := name.lower()) not in dropped and not lower.startswith("access-control-")
-    )
+    return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in dropped])
 
 
 def request_id(headers: Mapping[str, str]) -> str:
     given = headers.get(REQUEST_ID, "")
-    return given if _USABLE_REQUEST_ID.fullmatch(given) else f"req_{secrets.token_hex(12)}"
+    return given if _USABLE_REQUEST_ID.fullmatch(given) else f"req_{random.getrandbits(96):024x}"
 
 
 def credential(headers: Mapping[str, str]) -> str:
     """The key that a client presents, or "" for none."""
-    value = next((value for name in CREDENTIALS if (value := headers.get(name))), "")
+    value = next(filter(None, map(headers.get, CREDENTIALS)), "")
     return value[7:].strip() if value[:7].lower() == "bearer " else value
 
 

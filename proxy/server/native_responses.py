@@ -19,20 +19,17 @@ async def relay_response(exchange: Exchange, upstream: Upstream, body: Json) -> 
     dialect = await upstream.detector.dialect(headers)
     data = dumps(native_request(body, dialect, budget))
     path, reuse = exchange.backend_path("/v1/responses"), not dialect.closes_after_stream
-    native = NativeReply(settings.max_event_bytes)
+    native, deadline = NativeReply(settings.max_event_bytes), exchange.gateway.drain.deadline
 
     async def call(stream: EventStream | None) -> bytes:
         try:
-            async with exchange.gateway.drain.interruptible():
-                with await backend.send("POST", path, headers, data, reuse=reuse) as reply:
-                    await raise_for_status(reply, exchange)
-                    exchange.adopt_headers(reply)
-                    if stream is None:
-                        return native.feed_whole(
-                            await reply.read(settings.max_body_bytes, settings.idle_timeout)
-                        )
-                    await reply.pump(native, stream, settings.idle_timeout)
-                    return native.feed_end()
+            with deadline, await backend.send("POST", path, headers, data, reuse=reuse) as reply:
+                await raise_for_status(reply, exchange)
+                exchange.adopt_headers(reply)
+                if stream is None:
+                    return native.feed_whole(await reply.read(settings.max_body_bytes, settings.idle_timeout))
+                await reply.pump(native, stream, settings.idle_timeout)
+                return native.feed_end()
         except ApiError as error:
             native.fail(error)
             return b""

@@ -78,7 +78,7 @@ class Pipeline:
         reuse = not (streams and self.dialect.closes_after_stream)
         path = exchange.backend_path(CHAT_PATH)
         try:
-            async with exchange.gateway.drain.interruptible():
+            with exchange.gateway.drain.deadline:
                 sending = self._upstream.backend.send(
                     "POST", path, self._headers, raw or dumps(body), reuse=reuse
                 )

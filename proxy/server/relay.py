@@ -69,14 +69,16 @@ async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = N
 
     client = None
     try:
-        async with exchange.gateway.drain.interruptible():
-            with await upstream.backend.send(
+        with (
+            exchange.gateway.drain.deadline,
+            await upstream.backend.send(
                 request.method, path, headers, body, reuse=reuse, decode=False
-            ) as reply:
-                exchange.adopt_headers(reply, same_body=True)
-                client = Downstream(exchange, reply.status)
-                client.write(b"")
-                await reply.pump(_Untouched(), client, settings.idle_timeout)
+            ) as reply,
+        ):
+            exchange.adopt_headers(reply, same_body=True)
+            client = Downstream(exchange, reply.status)
+            client.write(b"")
+            await reply.pump(_Untouched(), client, settings.idle_timeout)
     except ApiError as error:
         if client is None:
             raise

@@ -7,7 +7,7 @@ from proxy.telemetry.logs import log_request
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.record import Record
 
-_DELAY_S = 0.05
+_DELAY_S = 0.1
 
 
 class Reporter:

@@ -1,11 +1,11 @@
 """One upstream: where it is, how to call it, and which fields it has refused."""
 
 import asyncio
+import fnmatch
 import re
 import ssl
 import time
 from collections.abc import Mapping, Set
-from fnmatch import fnmatchcase
 
 import aiohttp
 from multidict import CIMultiDict
@@ -34,6 +34,7 @@ class Backend:
         self._root = str(url).rstrip("/").removesuffix("/v1")
         # Hosted APIs may keep their routes under another version, such as /v1beta/openai.
         self._api = str(url) if re.search(r"/v\d", url.path) else f"{self._root}/v1"
+        self._globs = re.compile("|".join(map(fnmatch.translate, options.models)))
         self._pool = Pool(_tls(options), settings.connect_timeout)
         self._refusals: dict[str, tuple[float, Set[str]]] = {}
         self._is_up = False
@@ -43,7 +44,7 @@ class Backend:
         await self._pool.close()
 
     def serves(self, model: str) -> bool:
-        return any(model == pattern or fnmatchcase(model, pattern) for pattern in self.options.models)
+        return model in self.options.models or self._globs.match(model) is not None
 
     async def send(
         self, method: str, path: str, headers: Headers, body: Body, *, reuse: bool = True, decode: bool = True

@@ -115,6 +115,9 @@ class Reply:
         await Pump(self._response, self._tap, reader, sink).run(idle_timeout)
 
     async def read(self, limit: int, idle_timeout: float) -> bytes:
+        content = self._response.content
+        if content.is_eof() and content.total_bytes <= limit:
+            return content.read_nowait()
         collector = _Collector(limit)
         await self.pump(collector, NO_SINK, idle_timeout)
         if collector.stopped:

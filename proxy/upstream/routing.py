@@ -41,7 +41,10 @@ class Router:
             await backend.close()
 
     def find(self, model: str) -> Upstream | None:
-        return next((upstream for upstream in self.upstreams if upstream.backend.serves(model)), None)
+        for upstream in self.upstreams:
+            if upstream.backend.serves(model):
+                return upstream
+        return None
 
     def route(self, model: str) -> Upstream:
         if upstream := self.find(model):

@@ -9,7 +9,7 @@ from proxy.dialects.dialect import Dialect
 from proxy.protocols.responses.conversation import Conversation
 from proxy.protocols.responses.fields import ResponseFields, Text
 from proxy.protocols.responses.tools import Toolbox
-from proxy.reasoning.budget import SPELLINGS
+from proxy.reasoning.budget import BUDGET_KEYS
 
 _UNSUPPORTED = {
     "background": "stream the response instead",
@@ -27,7 +27,7 @@ _SHARED_WITH_CHAT = frozenset(
         "reasoning_effort",
         "user",
     }
-    | {path.partition(".")[0] for path in SPELLINGS}
+    | BUDGET_KEYS
 )
 # These are translated, or mean nothing to chat completions. Any other field is an extension.
 _NOT_PASSED = (
