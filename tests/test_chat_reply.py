@@ -103,6 +103,8 @@ def test_no_usage_is_made_up():
     "tail, status, detail",
     [
         ([chunk(finish="eos")], "completed", None),
+        ([chunk(finish="stop"), b'data: {"usa'], "completed", None),
+        ([sse({"error": {"message": "prompt is too long", "code": 429}})], "failed", "rate_limit_exceeded"),
         ([chunk(finish="something_new"), DONE], "completed", None),
         ([chunk(finish="tool_calls"), usage_chunk(usage(1, 19))], "completed", None),
         ([chunk(finish="tool_calls"), usage_chunk(usage(1, 20))], "incomplete", "max_output_tokens"),
@@ -179,7 +181,7 @@ def test_the_fold_keeps_logprobs_calls_and_unknown_fields():
             "delta": {"role": "assistant", **delta},
             "logprobs": {"content": [{"token": token}]},
         }
-        return sse({"id": "cmpl-1", "novel": 1, "choices": [choice | {"stop_reason": None}]})
+        return sse({"id": "cmpl-1", "novel": [1], "choices": [choice | {"stop_reason": None}]})
 
     first = call(0, "c1", "f", '{"a"')
     first["tool_calls"][0]["signature"] = "s"
@@ -189,7 +191,7 @@ def test_the_fold_keeps_logprobs_calls_and_unknown_fields():
         chunk(call(0, arguments=":1}"), "tool_calls"),
     ]
     body = chat(frames, stream=False).body
-    assert (body["object"], body["novel"]) == ("chat.completion", 1)
+    assert (body["object"], body["novel"]) == ("chat.completion", [1])
     assert body["choices"] == [
         {
             "index": 0,
@@ -219,3 +221,7 @@ def test_one_json_body_becomes_a_stream():
     assert first["object"] == "chat.completion.chunk" and "usage" not in first
     assert first["choices"][0]["delta"]["tool_calls"][0]["index"] == 0
     assert (last["choices"], last["usage"]) == ([], whole["usage"])
+
+
+def test_one_json_body_labelled_as_a_stream_is_still_read():
+    assert joined(chat([json.dumps(completion({"content": "x"})).encode()]).events, "content") == "x"

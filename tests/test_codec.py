@@ -15,7 +15,7 @@ def test_half_an_emoji_in_a_request_is_replaced_for_the_backend():
 
 
 def test_a_request_with_a_byte_order_mark_reads_like_a_clean_one():
-    assert read_request(b'\xef\xbb\xbf{"a": 1}', 5) == ({"a": 1}, b'{"a": 1}')
+    assert read_request(b'\xef\xbb\xbf{"a": 1}', 5) == ({"a": 1}, b'{"a":1}')
 
 
 @pytest.mark.parametrize(

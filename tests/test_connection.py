@@ -10,7 +10,7 @@ import pytest
 from aiohttp.client_proto import ResponseHandler
 
 from proxy.upstream.pump import Pump
-from tests.support.backend import RESET, Stream, forever, says_ok
+from tests.support.backend import CLOSE, RESET, Stream, forever, says_ok
 from tests.support.wire import CHAT, DONE, chunk, events_in, joined, stream_of
 
 
@@ -157,3 +157,11 @@ async def test_http_chunks_may_be_split_anywhere(start_proxy, split, monkeypatch
         reply = await proxy.post(CHAT, json={"model": "m", "messages": [], "stream": True})
         assert await reply.read() == b"".join(frames)
     assert shortcuts or split is not SPLITS["whole"]
+
+
+async def test_what_arrived_before_a_break_is_not_lost(proxy, backend):
+    frames = stream_of([{"content": "x" * 2000}] * 50)
+    backend.replies(Stream([b"".join(frames), CLOSE]))
+    assert await (await proxy.chat(stream=True, stream_options={"include_usage": True})).read() == b"".join(
+        frames
+    )

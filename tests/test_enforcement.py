@@ -159,3 +159,22 @@ def test_think_tags_may_be_split_anywhere(pieces, size):
         reasoning, answer = reasoning + thought, answer + said
     opens = text.lstrip().startswith("<think>")
     assert (reasoning, answer) == (text.lstrip()[7:].partition("</think>")[::2] if opens else ("", text))
+
+
+@pytest.mark.parametrize(
+    "pieces, shown",
+    [
+        (["<think>Okay"], "A"),
+        (["<think>", "Okay"], "<think></think>\n\nA"),
+        (["<th", "ink>Okay"], "<think></think>\n\nA"),
+    ],
+)
+def test_a_cut_closes_only_as_much_of_a_tag_as_the_client_saw(pieces, shown):
+    reply = chat([chunk({"content": piece}) for piece in pieces], ANSWER, dialect="ollama", thinking_budget=0)
+    assert joined(reply.events, "content") == shown and len({event["id"] for event in reply.events}) == 1
+
+
+def test_the_continuation_lowers_min_tokens_with_the_cap():
+    frames = [chunk(delta, index=1) for delta in tokens("reasoning", 20)]
+    again = chat(frames, ANSWER, dialect="ollama", thinking_budget=12, max_tokens=30, min_tokens=25).sent[1]
+    assert (again["max_tokens"], again["min_tokens"]) == (18, 13)

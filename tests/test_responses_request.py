@@ -155,6 +155,7 @@ def test_tool_choice(choice, names, expected):
         ({"tools": [TOOL], "tool_choice": {"type": "web_search"}}, "tool_choice"),
         ({"tool_choice": "sometimes"}, "tool_choice"),
         ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema"),
+        ({"reasoning_effort": 5}, "reasoning_effort"),
         ({"max_output_tokens": "9"}, "max_output_tokens"),
         ({"reasoning": {"max_tokens": "9"}}, "reasoning.max_tokens"),
     ],

@@ -223,3 +223,16 @@ async def test_a_database_of_format_1_opens_whole(start_proxy, backend, tmp_path
     assert (stored["status"], stored["output"][0]["content"][0]["text"]) == ("completed", "It is sunny.")
     await proxy.respond(owner, previous_response_id=last)
     assert contents(backend.seen[0]) == ["Weather?", "", "sunny", "It is sunny.", "hi"]
+
+
+async def test_half_an_emoji_in_a_reply_does_not_reach_the_backend_in_a_later_turn(proxy, backend):
+    backend.replies(Stream(stream_of([{"content": "x\ud83d"}])))
+    await respond(proxy, previous_response_id=(await respond(proxy))["id"])
+    assert contents(backend.seen[-1])[1] == "x\ufffd"
+
+
+async def test_references_count_towards_the_limit_on_a_body(start_proxy, backend, url):
+    proxy = await start_proxy(store=url, max_body_bytes=10_000)
+    backend.replies(Stream(stream_of([{"content": "x" * 3000}])))
+    reference = {"id": (await respond(proxy))["output"][0]["id"]}
+    assert [(await proxy.respond(input=[reference] * times)).status for times in (2, 4)] == [200, 413]

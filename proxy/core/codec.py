@@ -29,6 +29,15 @@ def dumps(value: Any) -> bytes:
         return json.dumps(value, separators=(",", ":")).encode()
 
 
+def dumps_for_backend(value: Any) -> bytes:
+    """With U+FFFD for each half of an emoji, which backends' parsers and tokenizers refuse."""
+    try:
+        return orjson.dumps(value)
+    except orjson.JSONEncodeError:
+        text = json.dumps(value, ensure_ascii=False)
+        return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace").encode()
+
+
 def object_in(data: bytes | str) -> Json | None:
     """The JSON object that `data` holds, if it holds one."""
     try:
@@ -44,7 +53,7 @@ def read_request(raw: bytes, max_nesting: int) -> tuple[Json, bytes]:
         body = orjson.loads(raw)
     except orjson.JSONDecodeError:
         try:
-            raw = _mend_surrogates(json.dumps(_loads_leniently(raw), ensure_ascii=False)).encode()
+            raw = dumps_for_backend(_loads_leniently(raw))
             body = loads(raw)
         except (ValueError, RecursionError) as error:
             raise bad_request(f"The request body is not valid JSON: {error}.") from None
@@ -60,11 +69,6 @@ def _loads_leniently(data: bytes | str) -> Any:
         return json.loads(data, parse_constant=_NonFinite)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-
-
-def _mend_surrogates(text: str) -> str:
-    """Replace each half of an emoji with U+FFFD: backends' parsers and tokenizers refuse them."""
-    return text.encode("utf-16", "surrogatepass").decode("utf-16", "replace")
 
 
 def _nests_deeper(body: Json, limit: int) -> bool:

@@ -2,14 +2,17 @@
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 
+# Each from best to worst.
 Status = Literal["completed", "incomplete", "failed"]
 CountSource = Literal["backend", "tokenizer", "estimate"]
 BudgetOutcome = Literal["within", "cut", "overrun"]
+
+Rank = TypeVar("Rank")
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
 
@@ -93,6 +96,10 @@ class Outcome:
             "budget": self.budget,
             "budget_outcome": self.budget_outcome,
         }
+
+
+def worst(values: Sequence[Rank], best_to_worst: Sequence[Rank]) -> Rank | None:
+    return next((rank for rank in reversed(best_to_worst) if rank in values), None)
 
 
 def identity(body: Json) -> Json:

@@ -7,6 +7,7 @@ from proxy.core.codec import Json, dumps
 from proxy.core.errors import bad_gateway
 
 DONE = b"data: [DONE]\n\n"
+KEEP_ALIVE = b": keep-alive\n\n"
 
 # An event's own bytes and its data. A comment has no data.
 Frame = tuple[bytes, bytes]

@@ -37,7 +37,7 @@ class ToolCalls:
 
     def __init__(self) -> None:
         self.calls: list[ToolCall] = []
-        self._latest: dict[Any, ToolCall] = {}  # by id and by index
+        self._latest: dict[Any, ToolCall] = {}  # by id, by index, and by both
 
     def add(self, part: CallPart) -> ToolCall:
         call = self._candidate(part)
@@ -51,20 +51,24 @@ class ToolCalls:
         if part.arguments:
             call.pieces.append(part.arguments)
         call.extras |= {key: value for key, value in part.raw.items() if value is not None}
-        self._latest[part.id] = self._latest[part.index] = call
+        self._latest[part.id] = self._latest[part.index] = self._latest[part.id, part.index] = call
         return call
 
     def _candidate(self, part: CallPart) -> ToolCall | None:
         if part.id and part.id in self._latest:
-            return self._latest[part.id]
+            return self._latest.get((part.id, part.index)) or self._latest[part.id]
         if part.index is not None and (part.index in self._latest or part.id or part.name):
             return self._latest.get(part.index)
         return self.calls[-1] if self.calls else None
 
 
 def _starts_another(call: ToolCall, part: CallPart) -> bool:
-    if part.id and call.id and part.id != call.id:
-        return bool(part.name) or call.looks_whole
-    # Ids repeat (Ollama has 999) or are absent: then only a name after whole arguments tells.
-    reopens = part.index != call.index or not part.id or part.arguments.startswith("{")
-    return bool(part.name and call.name) and reopens and call.looks_whole
+    """Ids can repeat (Ollama has 999) or be absent, and indexes can be reused."""
+    other_id = bool(part.id and call.id) and part.id != call.id
+    other_index = part.index != call.index
+    named_again = bool(part.name and call.name)
+    if (other_id and part.name) or (named_again and other_index and part.name != call.name):
+        return True
+    # Otherwise it takes a new header, and arguments that could not be more of the same.
+    new_header = other_id or (named_again and (other_index or not part.id or bool(part.arguments.strip())))
+    return new_header and part.arguments.lstrip()[:1] in ("", "{") and call.looks_whole

@@ -37,9 +37,10 @@ def from_body(body: Json, status: int | None = None, retry_after: str | None = N
     said = detail.get("message") or detail.get("detail") or nested
     message = said if isinstance(said, str) else dumps(said).decode()[:_LONGEST_QUOTE]
     code, kind = _text(detail.get("code")), _text(detail.get("type"))
-    if _OVERFLOW.search(f"{code} {kind} {message}"):
-        code, status = CONTEXT_OVERFLOW, status or 400
-    status = status or _implied_status(detail.get("code"), kind)
+    overflow = _OVERFLOW.search(f"{code} {kind} {message}")
+    status = status or _implied_status(detail.get("code"), kind) or (400 if overflow else 502)
+    if overflow and status != 429:
+        code = CONTEXT_OVERFLOW
     return ApiError(
         status,
         message if said else f"The backend failed with status {status} and no message.",
@@ -51,10 +52,10 @@ def from_body(body: Json, status: int | None = None, retry_after: str | None = N
     )
 
 
-def _implied_status(code: Any, kind: str | None) -> int:
+def _implied_status(code: Any, kind: str | None) -> int | None:
     if re.fullmatch(r"[45][0-9][0-9]", str(code)):
         return int(code)
-    return _STATUS_BY_NAME.get(str(code)) or _STATUS_BY_NAME.get(str(kind), 502)
+    return _STATUS_BY_NAME.get(str(code)) or _STATUS_BY_NAME.get(str(kind))
 
 
 def _text(value: Any) -> str | None:

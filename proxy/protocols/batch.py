@@ -1,19 +1,18 @@
 """vLLM's batch of conversations, as many chat requests and one reply."""
 
 from collections.abc import Sequence
-from typing import Annotated, TypeVar, get_args
+from typing import Annotated, get_args
 
 from pydantic import Field
 
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
-from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status
+from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status, worst
 from proxy.core.fields import Fields, Object, read_fields
 from proxy.protocols.chat.request import ChatFields
 
 MOST_CONVERSATIONS = 1024
 
-Rank = TypeVar("Rank")
 Conversation = Annotated[list[Object], Field(min_length=1)]
 
 
@@ -41,15 +40,15 @@ def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
         usage = {}
         for outcome in outcomes:
             _add(usage, outcome.usage or {})
-    status = _worst([outcome.ending.status for outcome in outcomes], get_args(Status))
+    status = worst([outcome.ending.status for outcome in outcomes], get_args(Status))
     return Outcome(
         ending=next(outcome.ending for outcome in outcomes if outcome.ending.status == status),
         upstream_id=outcomes[0].upstream_id,
         usage=usage,
         usage_repaired=any(outcome.usage_repaired for outcome in outcomes),
-        source=_worst([outcome.source for outcome in outcomes], get_args(CountSource)),
+        source=worst([outcome.source for outcome in outcomes], get_args(CountSource)),
         budget=outcomes[0].budget,
-        budget_outcome=_worst([outcome.budget_outcome for outcome in outcomes], get_args(BudgetOutcome)),
+        budget_outcome=worst([outcome.budget_outcome for outcome in outcomes], get_args(BudgetOutcome)),
     )
 
 
@@ -59,10 +58,6 @@ def join_completions(completions: Sequence[Json], outcome: Outcome) -> Json:
     if outcome.intervened:
         body["thinkgate"] = outcome.report()
     return body
-
-
-def _worst(values: Sequence[Rank], best_to_worst: Sequence[Rank]) -> Rank | None:
-    return next((rank for rank in reversed(best_to_worst) if rank in values), None)
 
 
 def _add(total: Json, usage: Json) -> None:

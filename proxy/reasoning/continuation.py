@@ -1,8 +1,8 @@
 """The second call after a cut: asking for it, and making it read as the same reply."""
 
 from proxy.core.codec import Json
-from proxy.core.events import Chunk, own_chunk
-from proxy.core.fields import drop, put
+from proxy.core.events import Chunk
+from proxy.core.fields import count_at, drop, put
 from proxy.reasoning.plan import CAP_FIELDS, Plan
 from proxy.reasoning.think_tags import CLOSE, OPEN
 
@@ -16,6 +16,8 @@ def continuation_request(plan: Plan, reasoning: str, emitted_in: str | None, spe
         drop(body, dialect.running_count.switch)
     if plan.cap:
         body |= {name: plan.cap - spent for name in CAP_FIELDS if body.get(name) is not None}
+    if least := count_at(body, "min_tokens"):
+        body["min_tokens"] = max(0, least - spent)
 
     thought = reasoning + plan.policy.closing_line
     if emitted_in is None or dialect.continues_inline:
@@ -33,11 +35,6 @@ def continuation_request(plan: Plan, reasoning: str, emitted_in: str | None, spe
     # Otherwise vLLM takes the answer for more reasoning.
     put(body, "chat_template_kwargs.enable_thinking", False)
     return body
-
-
-def closing_tag_chunk(head: Json) -> Chunk:
-    """Ends an inline think block that the cut left open."""
-    return own_chunk(head, 0, {"content": f"{CLOSE}\n\n"})
 
 
 def stitch(chunk: Chunk, head: Json) -> None:

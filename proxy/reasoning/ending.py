@@ -17,7 +17,7 @@ def has_finished(call: CallReader, choices: int = 1) -> bool:
 
 
 def ending_of(call: CallReader, cap: int | None) -> Ending:
-    """The worst ending among the choices."""
+    """The worst ending among the choices that came. Some backends ignore `n` and send only one."""
     if not has_finished(call):
         return failed(bad_gateway("The backend's reply stopped with no finish reason."))
     reasons = {reason for choice in call.choices.values() for reason in choice.finishes}

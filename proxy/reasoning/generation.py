@@ -4,9 +4,9 @@ from collections.abc import Callable
 
 from proxy.core.codec import Json, loads
 from proxy.core.errors import ApiError, bad_gateway
-from proxy.core.events import Chunk, Writer
+from proxy.core.events import Chunk, Writer, own_chunk
 from proxy.core.sse import SseParser
-from proxy.reasoning.continuation import closing_tag_chunk, continuation_request, stitch
+from proxy.reasoning.continuation import continuation_request, stitch
 from proxy.reasoning.ending import ending_of, failed, has_finished
 from proxy.reasoning.estimate import chunk_tokens
 from proxy.reasoning.plan import Plan
@@ -15,7 +15,7 @@ from proxy.reasoning.repeats import Pattern, around_token
 from proxy.reasoning.settlement import Settlement
 from proxy.reasoning.watch import ChunkCounter, Watch
 
-_MOST_MISSES = 8
+_MOST_UNUSED_PATTERNS = 8
 
 
 class Generation:
@@ -29,7 +29,7 @@ class Generation:
         self._max_event_bytes = max_event_bytes
         self._parser = SseParser(max_event_bytes)
         self._pattern: Pattern | None = None
-        self._misses = 0
+        self._unused_patterns = 0
         self._mid_frame = False
         self._first = self._call = CallReader(starts_inside=plan.starts_in_think_block)
         self._watch: Watch | None = None
@@ -50,8 +50,9 @@ class Generation:
 
     def feed(self, data: bytes) -> bytes:
         """Take bytes of an event stream, and return what the client should get now."""
+        # A read is nearly always one frame, and a frame nearly always a repeat.
         if self._pattern and not self._mid_frame and (repeated := self._pattern.take(data)) is not None:
-            self._misses = 0
+            self._unused_patterns = 0
             return repeated
         out = []
         try:
@@ -68,10 +69,13 @@ class Generation:
 
     def feed_end(self) -> bytes:
         """Take the clean end of an event stream."""
+        if not self.began and self._parser.pending.startswith(b"{"):
+            return self.feed_whole(bytes(self._parser.pending))
         try:
             return self._frame(*self._parser.close())
         except ApiError as error:
-            self.fail(error)
+            # Unless it is the backend's own error, this is a last frame that was cut short.
+            (self.fail if error.quotes_backend else self.interrupt)(error)
             return b""
 
     def feed_whole(self, raw: bytes) -> bytes:
@@ -94,14 +98,16 @@ class Generation:
     def resume(self) -> tuple[Json, bytes]:
         """After a cut: the request for the second call, and what the client should get first."""
         assert self._watch
-        choice, spent = self._first.choices[0], self._watch.spent
+        index, choice = next(iter(self._first.choices.items()))
+        spent = self._watch.spent
         request = continuation_request(self._plan, "".join(choice.reasoning), choice.reasoning_field, spent)
         self._parser = SseParser(self._max_event_bytes)
         self._call = CallReader(continuation=True)
         self._cap = self._cap and self._cap - spent
         self.stopped = False
-        tag_is_open = choice.reasoning_field is None and (choice.reasoning or choice.splitter.tag_seen)
-        return request, self._writer.write(closing_tag_chunk(self._first.head)) if tag_is_open else b""
+        if choice.reasoning_field or not choice.closing:
+            return request, b""
+        return request, self._writer.write(own_chunk(self._first.head, index, {"content": choice.closing}))
 
     def flush(self) -> bytes:
         """After the last call: what the client should still get before the ending."""
@@ -114,7 +120,7 @@ class Generation:
 
     def _frame(self, raw: bytes, payload: bytes) -> bytes:
         if self._pattern and (repeated := self._pattern.take(raw)) is not None:
-            self._misses = 0
+            self._unused_patterns = 0
             return repeated
         if not payload:
             return self._writer.comment(raw) if self.began and raw.strip() else b""
@@ -150,13 +156,13 @@ class Generation:
         if (
             not chunk.raw
             or chunk.whole
-            or self._misses > _MOST_MISSES
+            or self._unused_patterns > _MOST_UNUSED_PATTERNS
             or (self._watch and self._watch.active)
         ):
             return None
         if not (field := self._call.token_field(chunk)):
             return None
-        self._misses += 1
+        self._unused_patterns += 1
         delta = chunk.deltas[0]
         choice = self._call.choices[delta.index]
         tally = choice.answer.add if delta.text else choice.reasoning.append

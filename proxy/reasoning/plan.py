@@ -85,7 +85,7 @@ def respell(request: Json, dialect: Dialect, budget: int | None, refused: Set[st
         for path in SPELLINGS:
             drop(body, path)
     if "reasoning" in dialect.rejects and (effort := get(body, "reasoning.effort")):
-        body.setdefault("reasoning_effort", effort)
+        body["reasoning_effort"] = body.get("reasoning_effort") or effort
     for path in dialect.rejects:
         drop(body, path)
     # A backend that hid the reasoning itself would leave nothing to count.

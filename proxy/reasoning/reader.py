@@ -19,6 +19,7 @@ class Choice:
     reasoning: list[str] = field(default_factory=list)
     answer: Span = field(default_factory=Span)
     calls: Span = field(default_factory=Span)
+    closing: str = ""  # ends the inline think block, as far as the recorded chunks have opened one
     finishes: set[str] = field(default_factory=set)  # Dynamo can send two
 
 
@@ -34,7 +35,7 @@ class CallReader:
         self.streamed = True
 
     def decode(self, body: Json, raw: bytes, whole: bool) -> Chunk:
-        """Interpret a body without counting it. Raises the error that it reports or is."""
+        """Interpret the next body; `record` then counts it. Raises the error that it reports or is."""
         choices = body.get("choices")
         if body.get("error") or (not choices and _is_flat_error(body, raw)):
             raise from_body(body)
@@ -63,6 +64,8 @@ class CallReader:
                 choice.calls.add(part.name + part.arguments)
             if delta.finish:
                 choice.finishes.add(delta.finish)
+            if not choice.splitter.finished:
+                choice.closing = choice.splitter.closing()
 
     def token_field(self, chunk: Chunk) -> str | None:
         """The field of a chunk that is one plain token, if any other token there would be read alike."""

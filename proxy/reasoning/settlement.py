@@ -1,9 +1,10 @@
 """Once the calls are over: the usage, where its count came from, and what became of the budget."""
 
 from collections.abc import Mapping, Sequence
+from typing import get_args
 
 from proxy.core.codec import Json
-from proxy.core.events import BudgetOutcome, CountSource, Ending, Outcome
+from proxy.core.events import BudgetOutcome, CountSource, Ending, Outcome, worst
 from proxy.core.fields import count_at
 from proxy.reasoning.estimate import text_tokens
 from proxy.reasoning.plan import Plan
@@ -61,7 +62,8 @@ class Settlement:
     def _across_cut(self, watch: Watch, counted: Mapping[str, int]) -> tuple[Json | None, int, CountSource]:
         first, second = self._counts
         before, source = first.settle(counted, watched=round(watch.tokens))
-        tokens = before + (second.settle(counted)[0] if second.texts else 0)
+        after, later_source = second.settle(counted) if second.texts else (0, None)
+        tokens, source = before + after, worst([source, later_source], get_args(CountSource))
         if self._usage is None:
             return None, tokens, "estimate"
         closing_line = self._plan.policy.closing_line

@@ -6,26 +6,26 @@ OPEN, CLOSE = "<think>", "</think>"
 class LeadingTag:
     """Holds the start of a text back until it is known whether a given tag opens it."""
 
-    __slots__ = ("_blanks", "_partial", "_tag", "found")
+    __slots__ = ("_blanks", "_tag", "found", "partial")
 
     def __init__(self, tag: str) -> None:
         self._tag = tag
         self._blanks: list[str] = []
-        self._partial = ""
+        self.partial = ""
         self.found: bool | None = None
 
     def feed(self, text: str, last: bool) -> str:
         """The text that can be released: without the tag, if that is `found`."""
-        if not self._partial:
+        if not self.partial:
             visible = text.lstrip()
             self._blanks.append(text[: len(text) - len(visible)])
             text = visible
-        text = self._partial + text
+        text = self.partial + text
         if text.startswith(self._tag):
             self.found = True
             return text[len(self._tag) :]
         if self._tag.startswith(text) and not last:
-            self._partial = text
+            self.partial = text
             return ""
         self.found = False
         return "".join(self._blanks) + text
@@ -42,9 +42,12 @@ class ThinkSplitter:
         self.inside = inside
         self.finished = False  # from here on, content is all answer
 
-    @property
-    def tag_seen(self) -> bool:
-        return bool(self._opening.found)
+    def closing(self) -> str:
+        """The content that would end the think block as it stands, if one has begun."""
+        if self.inside:
+            return f"{CLOSE}\n\n"
+        begun = self._opening.found is None and self._opening.partial
+        return f"{OPEN.removeprefix(begun)}{CLOSE}\n\n" if begun else ""
 
     def feed(self, content: str, last: bool = False) -> tuple[str, str]:
         """(reasoning, answer). With `last`, nothing is held back."""

@@ -4,7 +4,7 @@ import asyncio
 import time
 from collections.abc import Set
 
-from proxy.core.codec import Json, dumps
+from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome, Writer
 from proxy.dialects.dialect import Dialect
@@ -80,7 +80,7 @@ class Pipeline:
         try:
             with exchange.gateway.drain.deadline:
                 sending = self._upstream.backend.send(
-                    "POST", path, self._headers, raw or dumps(body), reuse=reuse
+                    "POST", path, self._headers, raw or dumps_for_backend(body), reuse=reuse
                 )
                 with await sending as reply:
                     await raise_for_status(reply, exchange)

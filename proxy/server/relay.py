@@ -52,7 +52,6 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
 
 async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = None) -> web.StreamResponse:
     request, settings = exchange.request, exchange.settings
-    _check_direct(exchange)
     exchange.record.upstream = upstream.backend.name
     body: Body = raw
     if raw is None and request.body_exists:
@@ -89,22 +88,9 @@ async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = N
 
 
 def _relayable_path(exchange: Exchange) -> str:
-    path = _check_direct(exchange)
-    is_own = exchange.request.method == "POST" and _OWN_ROUTES.fullmatch(path)
-    if is_own or not any(fnmatchcase(path, pattern) for pattern in exchange.settings.relay_routes):
-        raise _no_route(exchange)
+    method, raw_path = exchange.request.method, exchange.request.rel_url.raw_path
+    path = unquote(raw_path)
+    listed = any(fnmatchcase(path, pattern) for pattern in exchange.settings.relay_routes)
+    if not listed or _ROUNDABOUT.search(path) or (method == "POST" and _OWN_ROUTES.fullmatch(path)):
+        raise ApiError(404, f"There is no route {method} {raw_path[:200]}.", code="unknown_route")
     return path
-
-
-def _check_direct(exchange: Exchange) -> str:
-    path = unquote(exchange.request.rel_url.raw_path)
-    if _ROUNDABOUT.search(path):
-        raise _no_route(exchange)
-    return path
-
-
-def _no_route(exchange: Exchange) -> ApiError:
-    request = exchange.request
-    return ApiError(
-        404, f"There is no route {request.method} {request.rel_url.raw_path[:200]}.", code="unknown_route"
-    )

@@ -28,7 +28,7 @@ async def create(exchange: Exchange) -> web.StreamResponse:
     fields = read_response_request(body)
     archive = exchange.archive()
     history = await archive.history(fields.previous_response_id) if fields.previous_response_id else []
-    items = await archive.resolve(fields.input or [])
+    items = await archive.resolve(fields.input or [], exchange.settings.max_body_bytes)
     pipeline = await Pipeline.on(exchange, upstream)
     request, toolbox = translate(body, fields, history, items, pipeline.dialect)
 

@@ -1,5 +1,7 @@
 """Retrieving, listing and deleting stored responses."""
 
+import re
+
 from aiohttp import web
 
 from proxy.core.errors import ApiError, bad_request
@@ -37,7 +39,7 @@ def _id(exchange: Exchange) -> str:
 
 async def _not_stored(exchange: Exchange) -> web.StreamResponse:
     """An id that is not of thinkgate's making may be that of a backend with its own store."""
-    if not is_response_id(_id(exchange)):
+    if re.fullmatch(r"[\w-]+", _id(exchange)) and not is_response_id(_id(exchange)):
         for upstream in exchange.gateway.router.upstreams:
             if upstream.backend.options.responses == "relay":
                 return await relay_to(exchange, upstream)

@@ -71,10 +71,10 @@ class Archive:
             raise _no_previous(f"`{response_id}` continues `{earlier}`, which has expired or was deleted.")
         return [item for _, turn in reversed(chain) for item in _items_of(turn)]
 
-    async def resolve(self, items: Sequence[Json]) -> list[Json]:
+    async def resolve(self, items: Sequence[Json], max_bytes: int) -> list[Json]:
         """The items, with each reference replaced by what it refers to."""
         known: dict[str, Json] = {}
-        resolved = []
+        resolved, size = [], 0
         for position, item in enumerate(items):
             at = f"input[{position}]"
             if (wanted := referenced_id(item, at)) is None:
@@ -85,6 +85,9 @@ class Archive:
             if wanted not in known:
                 message = f"`{at}` is an item_reference to `{wanted[:80]}`, which is not stored.{self._hint}"
                 raise bad_request(message, f"{at}.id", "item_not_found")
+            if (size := size + len(dumps(known[wanted]))) > max_bytes:
+                message = f"The items that `input` refers to come to more than {max_bytes} bytes."
+                raise ApiError(413, message, code="request_too_large", param="input")
             resolved.append(known[wanted])
         return resolved
 

@@ -12,7 +12,7 @@ from multidict import CIMultiDict
 from yarl import URL
 
 from proxy.config.settings import Settings, UpstreamSettings
-from proxy.core.codec import Json, dumps, object_in
+from proxy.core.codec import Json, dumps_for_backend, object_in
 from proxy.core.errors import ApiError, StartupError, bad_gateway
 from proxy.upstream.connection import Body, Pool, Reply
 from proxy.upstream.pump import went_silent
@@ -83,7 +83,7 @@ class Backend:
         self, path: str, headers: Headers, timeout: float, body: Json | None = None
     ) -> tuple[int, Json | None]:
         """A small side request, with the client's credentials. Raises ApiError if nothing answers."""
-        method, data = ("GET", None) if body is None else ("POST", dumps(body))
+        method, data = ("GET", None) if body is None else ("POST", dumps_for_backend(body))
         try:
             async with asyncio.timeout(timeout):
                 with await self.send(method, path, headers, data) as reply:

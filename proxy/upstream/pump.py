@@ -127,12 +127,9 @@ class Pump:
 
     def _take_buffered(self) -> None:
         content, reader = self._content, self._reader
-        while (
-            self._taken < content.total_bytes
-            and self._has_room
-            and not (reader.stopped or content.exception())
-        ):
-            data = content.read_nowait()
+        while self._taken < content.total_bytes and self._has_room and not reader.stopped:
+            # Once a connection has broken, read_nowait() would withhold what did arrive.
+            data = content._read_nowait(-1)
             self._taken += len(data)
             self._last_read = self._loop.time()
             if out := reader.feed(data):

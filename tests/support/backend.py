@@ -8,12 +8,12 @@ from aiohttp import web
 
 from tests.support.wire import completion, stream_of
 
-RESET = object()
+RESET, CLOSE = object(), object()
 
 
 @dataclass
 class Stream:
-    """Each step is bytes to send, an Event to wait for, or RESET."""
+    """Each step is bytes to send, an Event to wait for, or an end to the connection: RESET or CLOSE."""
 
     steps: list
     headers: dict = field(default_factory=dict)
@@ -82,8 +82,8 @@ class Backend:
         response = web.StreamResponse(headers={"Content-Type": "text/event-stream", **stream.headers})
         await response.prepare(request)
         for step in stream.steps:
-            if step is RESET:
-                request.transport.abort()
+            if step in (RESET, CLOSE):
+                request.transport.abort() if step is RESET else request.transport.close()
                 break
             if isinstance(step, bytes):
                 await response.write(step)

@@ -48,7 +48,10 @@ class ChatFold:
         if chunk.whole and not self._root:
             self._original = chunk
             return b""
-        _merge(self._root, chunk.body, skip=("choices", "usage"), joins=False)
+        # Chunks repeat their root fields, where a choice's add up.
+        self._root |= {
+            key: value for key, value in chunk.body.items() if value is not None and key != "usage"
+        }
         for delta in chunk.deltas:
             if delta.index not in self._choices:
                 self._choices[delta.index] = _Choice()

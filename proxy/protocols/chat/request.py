@@ -12,6 +12,7 @@ class StreamOptions(Fields):
 
 class Reasoning(Fields):
     effort: str | None = None
+    summary: str | None = None
 
 
 class ChatFields(Fields):

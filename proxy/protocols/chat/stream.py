@@ -2,7 +2,7 @@
 
 from proxy.core.codec import Json
 from proxy.core.events import Chunk, Delta, Outcome, Repeater, identity
-from proxy.core.sse import DONE, frame
+from proxy.core.sse import DONE, KEEP_ALIVE, frame
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.chat.request import ChatFields
 
@@ -36,7 +36,7 @@ class ChatStream:
         return None if self._held else _own_bytes
 
     def heartbeat(self) -> bytes:
-        return b": keep-alive\n\n"
+        return KEEP_ALIVE
 
     def finish(self, outcome: Outcome) -> bytes:
         out = self._final_usage(outcome)
@@ -59,10 +59,11 @@ class ChatStream:
             if chunk.usage and not chunk.deltas:
                 return b""
 
-        out, held, has_usage = b"", self._held, bool(_usage_holders(chunk))
-        # A chunk of usage alone stays last, since clients forget the usage if another follows it.
-        if held and (held.deltas or has_usage):
-            out, self._held = self._encode(held) if held.deltas else b"", None
+        out = b""
+        # A held chunk of usage alone stays last, since clients forget the usage if another follows it.
+        if self._held and self._held.deltas:
+            out, self._held = self._encode(self._held), None
+        has_usage = bool(_usage_holders(chunk))
         if has_usage and all(delta.finish for delta in chunk.deltas):
             self._held = chunk
             return out

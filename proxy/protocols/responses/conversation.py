@@ -49,7 +49,7 @@ class _Turn:
         answered = {call_id for call_id, _ in self.results}
         # A call that was cut off, and so never run, would make the backend refuse every later turn.
         calls = [_chat_call(call) for call in self.calls if call.id in answered or not call.cut_off]
-        assistant: Json = {"role": "assistant", "content": "".join(self.text)}
+        assistant: Json = {"role": "assistant", "content": "\n".join(self.text)}
         if self.reasoning and reasoning_field:
             assistant[reasoning_field] = "\n".join(self.reasoning)
         if calls:
@@ -76,7 +76,11 @@ class Conversation:
                 self._add_message(read_fields(MessageItem, item, at), at)
             case "reasoning":
                 thought = read_fields(ReasoningItem, item, at)
-                if text := "\n".join(part.text for part in thought.content or thought.summary or ()):
+                forms = (
+                    "\n".join(part.text for part in parts or ())
+                    for parts in (thought.content, thought.summary)
+                )
+                if text := next(filter(None, forms), None):
                     self._turn().reasoning.append(text)
             case "function_call":
                 call = read_fields(FunctionCallItem, item, at)

@@ -6,6 +6,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from proxy.core.codec import Json
 from proxy.core.fields import Fields
+from proxy.protocols.chat.request import Reasoning
 
 
 def _as_user_message(value: Any) -> Any:
@@ -48,11 +49,6 @@ class TextFormat(Fields):
 class Text(Fields):
     format: TextFormat | None = None
     verbosity: str | None = None
-
-
-class Reasoning(Fields):
-    effort: str | None = None
-    summary: str | None = None
 
 
 class Routed(Fields):

@@ -6,7 +6,7 @@ from proxy.core.codec import Json, object_in
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.events import Ending, Outcome
 from proxy.core.fields import get
-from proxy.core.sse import DONE, SseParser, frame
+from proxy.core.sse import DONE, KEEP_ALIVE, SseParser, frame
 from proxy.dialects.dialect import Dialect
 from proxy.reasoning.ending import failed
 from proxy.reasoning.plan import respell
@@ -51,7 +51,7 @@ class NativeReply:
 
     def heartbeat(self) -> bytes:
         """A comment, since an event of ours would break the backend's numbering."""
-        return b": keep-alive\n\n"
+        return KEEP_ALIVE
 
     def finish(self) -> bytes:
         """A failure, if the backend's stream had no terminal event."""

@@ -6,6 +6,7 @@ from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.core.fields import drop, read_fields
 from proxy.dialects.dialect import Dialect
+from proxy.protocols.chat.request import ChatFields
 from proxy.protocols.responses.conversation import Conversation
 from proxy.protocols.responses.fields import ResponseFields, Text
 from proxy.protocols.responses.tools import Toolbox
@@ -75,6 +76,7 @@ def translate(
         chat["response_format"] = response_format
     if fields.wants_logprobs:
         chat |= {"logprobs": True, "top_logprobs": fields.top_logprobs or 0}
+    read_fields(ChatFields, chat)  # a chat field may have come along as an extension
     return chat, toolbox
 
 

@@ -3,6 +3,7 @@
 import hashlib
 import re
 from dataclasses import dataclass
+from itertools import islice
 from typing import Literal
 
 from proxy.core.codec import Json
@@ -39,6 +40,8 @@ class Offer:
 class Toolbox:
     def __init__(self) -> None:
         self._offers: dict[str, Offer] = {}
+        self._namespaces_of: dict[str, set[str | None]] = {}
+        self._members_of: dict[str | None, list[str]] = {}
         self.dropped: set[str] = set()
 
     def add(
@@ -63,8 +66,8 @@ class Toolbox:
         """The tool that the backend means. Prompts name tools bare, so a model may too."""
         if offer := self._offers.get(called):
             return offer
-        namesakes = [offer for offer in self._offers.values() if offer.name == called]
-        return namesakes[0] if len(namesakes) == 1 else Offer("function", called)
+        homes = list(islice(self._namespaces_of.get(called, ()), 2))
+        return self._offers[flat_name(homes[0], called)] if len(homes) == 1 else Offer("function", called)
 
     def chat_fields(self, choice: ToolChoice | None) -> Json:
         """`tools` and `tool_choice`, or neither."""
@@ -76,7 +79,9 @@ class Toolbox:
         elif choice.type in ("auto", "none", "required"):
             chosen = choice.type
         elif choice.type == "allowed_tools":
-            names = list(dict.fromkeys(name for tool in choice.tools for name in self._named_by(tool)))
+            names = list(
+                dict.fromkeys(name for tool in dict.fromkeys(choice.tools) for name in self._named_by(tool))
+            )
             chosen = choice.mode
         elif len(forced := self._named_by(choice)) == 1:
             names = list(dict.fromkeys(names + forced))
@@ -91,7 +96,7 @@ class Toolbox:
 
     def _named_by(self, tool: Named) -> list[str]:
         if tool.type == "namespace":
-            return [name for name, offer in self._offers.items() if offer.namespace == tool.name]
+            return self._members_of.get(tool.name or "", [])
         if tool.type not in ("function", "custom", SEARCH):
             return []
         offer = self.find(flat_name(tool.namespace, tool.name or tool.type))
@@ -101,8 +106,13 @@ class Toolbox:
         namespace = within.name if within else None
         name = flat_name(namespace, tool.name)
         deferred = not loaded and bool(tool.defer_loading or (within and within.defer_loading))
-        # A chat tool has nowhere else for its namespace's description, or for a grammar.
-        notes = [within.description if within else None, tool.description]
+        # A chat tool has nowhere else for a grammar, or for its namespace's description, which goes once.
+        notes = [
+            within.description if within and namespace not in self._members_of else None,
+            tool.description,
+        ]
+        self._namespaces_of.setdefault(tool.name, set()).add(namespace)
+        self._members_of.setdefault(namespace, []).append(name)
         if kind == "custom":
             if tool.format and (grammar := tool.format.get("definition")):
                 notes.append(f"`input` must match this {tool.format.get('syntax')} grammar:\n{grammar}")
