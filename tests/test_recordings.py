@@ -2,11 +2,13 @@
 
 import json
 from pathlib import Path
+from unittest import mock
 
 import pytest
 
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import by_models
+from proxy.reasoning import generation
 from tests.support.pure import chat, respond
 from tests.support.wire import events_in, final_response, joined, output_text, reasoning_tokens, stream_of
 
@@ -85,3 +87,10 @@ def test_the_fold_says_what_the_stream_said(server):
 @pytest.mark.parametrize("server", ["vllm", "llamacpp"])
 def test_a_context_overflow_has_its_code(server):
     assert from_reply(400, recorded(server, "unary_context_overflow"), None).code == "context_length_exceeded"
+
+
+@every_server
+def test_most_real_frames_are_repeats(server):
+    with mock.patch.object(generation, "loads", wraps=json.loads) as parse:
+        reply = chat(recorded(server, "stream_reasoning_usage"), dialect=server)
+    assert parse.call_count < len(reply.events) / 5

@@ -13,6 +13,7 @@ KEEP_ALIVE = b": keep-alive\n\n"
 Frame = tuple[bytes, bytes]
 
 _BLANK_LINE = re.compile(rb"(?>\r\n|\r|\n){2}")
+_BLANK_LINE_OF_LF = re.compile(rb"\n\n")  # far quicker to search for
 _LONGEST_BLANK_LINE = 4
 
 
@@ -45,8 +46,9 @@ class SseParser:
 
         unsearched = max(0, len(pending) - _LONGEST_BLANK_LINE + 1)
         pending += data
+        blank_line = _BLANK_LINE_OF_LF if pending.find(b"\r", unsearched) < 0 else _BLANK_LINE
         frames, start = [], 0
-        for end in [match.end() for match in _BLANK_LINE.finditer(pending, unsearched)]:
+        for end in [match.end() for match in blank_line.finditer(pending, unsearched)]:
             if end - start > self._max_event_bytes:
                 break
             frames.append(_parse(bytes(pending[start:end])))

@@ -3,6 +3,7 @@
 import contextlib
 import json
 import os
+import secrets
 import subprocess
 import sys
 import tempfile
@@ -15,6 +16,7 @@ from tests.support.process import THINKGATE, free_port, started
 
 HOME = Path(__file__).parent.parent.parent / "build" / "bench"
 PEERS = {"litellm": "litellm[proxy]==1.108.22", "smg": "smg==1.13.0", "vllm-router": "vllm-router==0.1.17"}
+KEY = f"sk-{secrets.token_hex(32)}"  # LiteLLM will not start without one
 SERVES_RESPONSES = ("thinkgate", "litellm")
 
 _QUIET = {
@@ -65,6 +67,10 @@ class Contestant:
         self.url = f"http://127.0.0.1:{port}"
         self.folder = Path(folder)
 
+    def check_alive(self):
+        if self._process.status() == psutil.STATUS_ZOMBIE:
+            raise RuntimeError(f"the proxy exited:\n{(self.folder / 'log').read_text()[-1500:]}")
+
     def _family(self):
         return [self._process, *self._process.children(recursive=True)]
 
@@ -84,5 +90,7 @@ def running(name, backend_port, core):
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
         pinned = ["taskset", "-c", core, *command(name, port, backend_port, folder)]
-        with started(pinned, Path(folder, "log"), env=os.environ | _QUIET) as process:
+        with started(
+            pinned, Path(folder, "log"), env=os.environ | _QUIET | {"LITELLM_MASTER_KEY": KEY}
+        ) as process:
             yield Contestant(process, port, folder)

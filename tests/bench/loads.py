@@ -9,6 +9,7 @@ import aiohttp
 import orjson
 
 from tests.bench.backend import words
+from tests.bench.contestants import KEY
 from tests.support.wire import CHAT, RESPONSES, output_text
 
 CODE = 'def double(value):\n    return "twice" * 2\n' * 43  # about 2 kB once it is JSON
@@ -41,7 +42,7 @@ class Loads:
         self._replies = []
 
     async def ask(self, path, data, tokens=16):
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
         async with self._session.post(
             self._proxy.url + path, data=data, headers=headers, raise_for_status=True
         ) as reply:
@@ -63,6 +64,7 @@ class Loads:
                     await self.ask(CHAT, request(CHAT))
                     return self.verify()
                 except aiohttp.ClientError:
+                    self._proxy.check_alive()
                     await asyncio.sleep(0.1)
 
     async def _streams(self, count, path, tokens, ms, **fields):
