@@ -3,7 +3,8 @@
 services:
   ollama:
     image: ollama/ollama:0.24.0
-    volumes: [models:/root/.ollama]
+    environment: {OLLAMA_MODELS: /models}
+    volumes: [models:/models]
 
   thinkgate:
     build: {context: .., dockerfile: deploy/Dockerfile}

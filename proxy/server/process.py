@@ -55,7 +55,7 @@ async def _work(settings: Settings, listening: socket.socket, supervisor: int | 
         if supervisor is None:
             _announce(gateway, listening)
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
-        gc.set_threshold(10_000)
+        gc.set_threshold(10_000)  # fewer collections, for a few megabytes of garbage
         while not stop.is_set() and supervisor in (None, os.getppid()):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1 if supervisor else None)
