@@ -166,8 +166,9 @@ class Generation:
         delta = chunk.deltas[0]
         choice = self._call.choices[delta.index]
         tally = choice.answer.add if delta.text else choice.reasoning.append
-        write, around = self._writer.repeater(delta), around_token(chunk, field)
-        return Pattern(*around, tally, write, self._max_event_bytes) if write and around else None
+        if (write := self._writer.repeater(delta)) and (around := around_token(chunk, field)):
+            return Pattern(*around, tally, write, self._max_event_bytes)
+        return None
 
     def _passes(self, chunk: Chunk, watch: Watch) -> bool:
         if self.cut:

@@ -1,7 +1,7 @@
 """A streamed reply to the client. Writes are plain calls, so a socket's callback can make them."""
 
 import asyncio
-from collections.abc import Callable
+from collections.abc import Awaitable, Callable
 from typing import Self
 
 from aiohttp import HttpVersion11, web
@@ -51,23 +51,13 @@ class Downstream:
         if self._opening:
             await asyncio.shield(self._opening)
         if self._protocol.writing_paused:
-            try:
-                async with asyncio.timeout(self._exchange.settings.client_timeout):
-                    await self._exchange.request.writer.drain()
-            except (TimeoutError, ConnectionError):
-                self._abort()
-                raise ClientLeft from None
+            await self._wait_on_client(self._exchange.request.writer.drain())
 
     async def finish(self, last: bytes) -> web.StreamResponse:
         if not self.started:
             self.write(b"")
         await self.drain()
-        try:
-            async with asyncio.timeout(self._exchange.settings.client_timeout):
-                await self._response.write_eof(last)
-        except (TimeoutError, ConnectionError):
-            self._abort()
-            raise ClientLeft from None
+        await self._wait_on_client(self._response.write_eof(last))
         return self._response
 
     async def break_off(self) -> web.StreamResponse:
@@ -76,6 +66,14 @@ class Downstream:
         if self._protocol.transport:
             self._protocol.transport.close()
         return self._response
+
+    async def _wait_on_client(self, sending: Awaitable[None]) -> None:
+        try:
+            async with asyncio.timeout(self._exchange.settings.client_timeout):
+                await sending
+        except (TimeoutError, ConnectionError):
+            self._abort()
+            raise ClientLeft from None
 
     def _abort(self) -> None:
         if self._protocol.transport:

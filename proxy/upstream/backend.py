@@ -69,9 +69,8 @@ class Backend:
                 self._is_up = False
                 raise bad_gateway(f"The backend {self.name} cannot be reached: {error.os_error}.") from None
             except aiohttp.ClientError as error:
-                if isinstance(
-                    error.__cause__, ApiError
-                ):  # the client's body, streaming through, broke a limit
+                # The client's body, streaming through, may have broken a limit.
+                if isinstance(error.__cause__, ApiError):
                     raise error.__cause__ from None
                 raise bad_gateway(f"The backend {self.name} gave no reply: {type(error).__name__}.") from None
             except TimeoutError:

@@ -42,13 +42,23 @@ class _Item:
         )
 
 
-class ReasoningItem(_Item):
+class _TextItem(_Item):
+    """An item whose open part grows token by token."""
+
+    _template: bytes
+    _pieces: list[str]
+
+    def repeater(self) -> Repeater | None:
+        return self._events.repeater(self._template, self._pieces)
+
+
+class ReasoningItem(_TextItem):
     """Streamed as a summary, and finished with `content` too: only this form suits every client."""
 
     def __init__(self, output: Output) -> None:
         super().__init__(output, "reasoning", {"summary": []})
         self._part = self._where | {"summary_index": 0}
-        self._pieces: list[str] = []
+        self._pieces = []
         self._template = Emitter.template("reasoning_summary_text.delta", self._part)
         self._events.emit(
             "reasoning_summary_part.added", self._part | {"part": {"type": "summary_text", "text": ""}}
@@ -57,9 +67,6 @@ class ReasoningItem(_Item):
     def add(self, text: str) -> None:
         self._pieces.append(text)
         self._events.emit_delta(self._template, text)
-
-    def repeater(self) -> Repeater | None:
-        return self._events.repeater(self._template, self._pieces)
 
     def close(self, status: str) -> None:
         text = "".join(self._pieces)
@@ -74,13 +81,13 @@ class ReasoningItem(_Item):
         self._announce("done")
 
 
-class MessageItem(_Item):
+class MessageItem(_TextItem):
     def __init__(self, output: Output) -> None:
         super().__init__(output, "message", {"role": "assistant", "content": []})
         self._kind = ""
         self._part: Json = {}
         self._template = b""
-        self._pieces: list[str] = []
+        self._pieces = []
         self._logprobs: list[Json] = []
 
     def add(self, kind: str, text: str, logprobs: list[Json] | None = None) -> None:
@@ -95,9 +102,6 @@ class MessageItem(_Item):
             self._events.emit("output_text.delta", self._part | {"delta": text, "logprobs": entries})
         else:
             self._events.emit_delta(self._template, text)
-
-    def repeater(self) -> Repeater | None:
-        return self._events.repeater(self._template, self._pieces)
 
     def close(self, status: str) -> None:
         self._close_part()
