@@ -114,7 +114,8 @@ def own_chunk(head: Json, index: int, message: Json, reasoning: str = "", text: 
     return Chunk(body, None, [Delta(index, choice, message, reasoning, text)])
 
 
-# Given a frame, its token as JSON, and that token: the bytes to send.
+# Makes the client's bytes for one more token. It is given the frame's running count as JSON (empty if
+# it has none), the token as a JSON string, and the token as text.
 Repeater = Callable[[bytes, bytes, str], bytes]
 
 
@@ -126,5 +127,8 @@ class Writer(Protocol):
     def comment(self, raw: bytes) -> bytes:
         """Take a frame with no data, such as a backend's ping."""
 
-    def repeater(self, delta: Delta) -> Repeater | None:
-        """A shortcut, if any, for chunks that differ from the one just written only in their token."""
+    def repeater(self, chunk: Chunk) -> Repeater | None:
+        """A shortcut, if any, for chunks that differ from the one just written only in their token.
+
+        The chunk has one delta, and that holds only reasoning, only text, or only arguments of one call.
+        """

@@ -61,6 +61,8 @@ class Dialect:
     rejects: tuple[str, ...] = ()
     extensions: frozenset[str] | None = None  # the extra root fields it takes; None if it takes any
     history_fields: tuple[str, ...] = ("reasoning_content", "reasoning")  # the first is preferred
+    null_content_beside_calls: bool = False  # it refuses "" as the content of a message with tool calls
+    takes_pdf: bool = False
 
     # Counting
     tokenize: TokenizeRoute | None = None

@@ -53,6 +53,7 @@ _ALL = (
     Dialect(
         "nim",
         budget_fields=("nvext.max_thinking_tokens",),
+        null_content_beside_calls=True,
         budget_advice="start NIM with NIM_ENABLE_BUDGET_CONTROL=1",
     ),
     Dialect(
@@ -93,6 +94,7 @@ _ALL = (
         budget_fields=("reasoning.max_tokens",),
         budget_excludes=("reasoning.effort", "reasoning_effort"),
         history_fields=("reasoning", "reasoning_content"),
+        takes_pdf=True,
         can_continue=False,
     ),
     Dialect(
@@ -103,6 +105,7 @@ _ALL = (
         rejects=("nvext", *_FOREIGN_CONTAINERS),
         extensions=frozenset({"logit_bias", "seed", "stop"}),
         history_fields=(),
+        takes_pdf=True,
         can_continue=False,
     ),
     GENERIC,

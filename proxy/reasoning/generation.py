@@ -166,7 +166,7 @@ class Generation:
         delta = chunk.deltas[0]
         choice = self._call.choices[delta.index]
         tally = choice.answer.add if delta.text else choice.reasoning.append
-        if (write := self._writer.repeater(delta)) and (around := around_token(chunk, field)):
+        if (write := self._writer.repeater(chunk)) and (around := around_token(chunk, field)):
             return Pattern(*around, tally, write, self._max_event_bytes)
         return None
 

@@ -61,7 +61,7 @@ class ChatFold:
     def comment(self, raw: bytes) -> bytes:
         return b""
 
-    def repeater(self, delta: Delta) -> None:
+    def repeater(self, chunk: Chunk) -> None:
         return None
 
     def completion(self, outcome: Outcome) -> Json:

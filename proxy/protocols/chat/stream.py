@@ -1,7 +1,7 @@
 """A chat reply for a client that streams. Frames go out as their own bytes wherever they can."""
 
 from proxy.core.codec import Json
-from proxy.core.events import Chunk, Delta, Outcome, Repeater, identity
+from proxy.core.events import Chunk, Outcome, Repeater, identity
 from proxy.core.sse import DONE, KEEP_ALIVE, frame
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.chat.request import ChatFields
@@ -32,7 +32,7 @@ class ChatStream:
     def comment(self, raw: bytes) -> bytes:
         return raw
 
-    def repeater(self, delta: Delta) -> Repeater | None:
+    def repeater(self, chunk: Chunk) -> Repeater | None:
         return None if self._held else _own_bytes
 
     def heartbeat(self) -> bytes:

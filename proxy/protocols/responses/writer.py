@@ -52,8 +52,8 @@ class ResponseWriter:
     def comment(self, raw: bytes) -> bytes:
         return b""
 
-    def repeater(self, delta: Delta) -> Repeater | None:
-        expected = MessageItem if delta.text else ReasoningItem
+    def repeater(self, chunk: Chunk) -> Repeater | None:
+        expected = MessageItem if chunk.deltas[0].text else ReasoningItem
         takes_it = isinstance(self._open, expected) and not self._wants_logprobs
         return self._open.repeater() if self._open and takes_it else None
 
