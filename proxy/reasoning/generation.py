@@ -1,52 +1,72 @@
-"""One reply, from the backend's bytes to the client's. It spans two calls if the budget cuts it."""
+"""One reply, from the backend's bytes to the client's. It is a list of backend calls, and one state.
+
+    TO_SEND -> READING -> ENDED
+       ^----------'           the backend refused a field that thinkgate added, or a rule cut the reasoning
+
+A generation does no I/O. `drive` looks at its state and does what that asks for.
+"""
 
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
 
 from proxy.core.codec import Json, loads
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.events import Chunk, Writer, own_chunk
 from proxy.core.sse import SseParser
+from proxy.reasoning.accounting import Account
 from proxy.reasoning.continuation import continuation_request, stitch
 from proxy.reasoning.ending import ending_of, failed, has_finished
 from proxy.reasoning.estimate import chunk_tokens
 from proxy.reasoning.plan import Plan
 from proxy.reasoning.reader import CallReader
 from proxy.reasoning.repeats import Pattern, around_token
-from proxy.reasoning.settlement import Settlement
 from proxy.reasoning.watch import ChunkCounter, Watch
 
 _MOST_UNUSED_PATTERNS = 8
 
 
-class Generation:
-    """Feed it a call's bytes until `stopped`. If `cut`, `resume` it and feed it again. Then settle it."""
+class State(Enum):
+    TO_SEND = auto()  # the last call in the list has not been sent yet
+    READING = auto()  # its reply is being fed in
+    ENDED = auto()
 
+
+@dataclass(slots=True)
+class Call:
+    request: Json
+    reader: CallReader
+    parser: SseParser
+    cap: int | None
+    continues: bool = False  # it is the call after a cut
+    error: ApiError | None = None
+    saw_done: bool = False
+
+
+class Generation:
     def __init__(
         self, plan: Plan, writer: Writer, max_event_bytes: int, count_chunk: ChunkCounter = chunk_tokens
     ) -> None:
-        self._plan = plan
         self._writer = writer
         self._max_event_bytes = max_event_bytes
-        self._parser = SseParser(max_event_bytes)
+        self._count_chunk = count_chunk
         self._pattern: Pattern | None = None
         self._unused_patterns = 0
         self._mid_frame = False
-        self._first = self._call = CallReader(starts_inside=plan.starts_in_think_block)
-        self._watch: Watch | None = None
-        if plan.budget is not None and plan.cut_after is not None:
-            self._watch = Watch(plan, plan.budget, plan.cut_after, count_chunk)
-        self._cap = plan.cap
-        self.began = False  # a chunk has reached the writer
+        self._began = False  # a chunk has reached the writer
         self.on_first_token: Callable[[], None] | None = None
-        self.saw_done = False
-        self.stopped = False  # the current call has nothing more to give
-        self.cut = False
-        self.error: ApiError | None = None
+        self.calls: list[Call] = []
+        self._start(plan)
 
     @property
     def upstream_id(self) -> str | None:
-        reply_id = self._first.head.get("id") or self._call.head.get("id")
+        reply_id = self._first.reader.head.get("id") or self.call.reader.head.get("id")
         return reply_id if isinstance(reply_id, str) else None
+
+    def begin_call(self) -> Json:
+        """The request to send now."""
+        self._enter(State.READING)
+        return self.call.request
 
     def feed(self, data: bytes) -> bytes:
         """Take bytes of an event stream, and return what the client should get now."""
@@ -54,79 +74,98 @@ class Generation:
         if self._pattern and not self._mid_frame and (repeated := self._pattern.take(data)) is not None:
             self._unused_patterns = 0
             return repeated
-        out = []
+        out, parser = [], self.call.parser
         try:
-            for raw, payload in self._parser.feed(data):
+            for raw, payload in parser.feed(data):
                 out.append(self._frame(raw, payload))
                 if self.stopped:
                     break
             else:
-                self._parser.check_size()
+                parser.check_size()
         except ApiError as error:
-            self.fail(error)
-        self._mid_frame = bool(self._parser.pending)
+            out.append(self._end_call(error))
+        self._mid_frame = bool(self.call.parser.pending)
         return b"".join(out)
 
     def feed_end(self) -> bytes:
         """Take the clean end of an event stream."""
-        if not self.began and self._parser.pending.startswith(b"{"):
-            return self.feed_whole(bytes(self._parser.pending))
+        parser = self.call.parser
+        if not self._began and parser.pending.startswith(b"{"):
+            return self.feed_whole(bytes(parser.pending))
         try:
-            return self._frame(*self._parser.close())
+            out = self._frame(*parser.close())
         except ApiError as error:
             # Unless it is the backend's own error, this is a last frame that was cut short.
-            (self.fail if error.quotes_backend else self.interrupt)(error)
-            return b""
+            return self._end_call(error) if error.quotes_backend else self.broke_off(error)
+        return out if self.stopped else out + self._end_call()
 
     def feed_whole(self, raw: bytes) -> bytes:
         """Take a reply that came as one JSON body."""
         try:
-            return self._chunk(raw, raw, whole=True)
+            out = self._chunk(raw, raw, whole=True)
         except ApiError as error:
-            self.fail(error)
-            return b""
+            return self._end_call(error)
+        return out if self.stopped else out + self._end_call()
 
-    def fail(self, error: ApiError) -> None:
-        self.error = self.error or error
-        self.stopped = True
-
-    def interrupt(self, error: ApiError) -> None:
+    def broke_off(self, error: ApiError) -> bytes:
         """The call broke off. That fails the reply, unless only the trailing usage was lost."""
-        if not self.stopped and not has_finished(self._call, self._plan.choices):
-            self.fail(error)
+        if self.stopped:
+            return b""
+        return self._end_call(None if has_finished(self.call.reader, self.plan.choices) else error)
 
-    def resume(self) -> tuple[Json, bytes]:
-        """After a cut: the request for the second call, and what the client should get first."""
-        assert self._watch
-        index, choice = next(iter(self._first.choices.items()))
-        spent = self._watch.spent
-        request = continuation_request(self._plan, "".join(choice.reasoning), choice.reasoning_field, spent)
-        self._parser = SseParser(self._max_event_bytes)
-        self._call = CallReader(continuation=True)
-        self._cap = self._cap and self._cap - spent
-        self.stopped = False
+    def account(self) -> Account:
+        first, last = self._first, self.call
+        ending = failed(last.error) if last.error else ending_of(last.reader, last.cap)
+        readers, cut_by = (
+            ([first.reader, last.reader], self._watch) if last.continues else ([last.reader], None)
+        )
+        return Account(self.plan, readers, cut_by, ending, self.upstream_id)
+
+    def _enter(self, state: State) -> None:
+        self.state = state
+        self.stopped = state is not State.READING  # an attribute, since the pump reads it for every token
+
+    def _start(self, plan: Plan) -> None:
+        self.plan = plan
+        self._watch = Watch(plan, self._count_chunk)
+        self._first = self._add_call(
+            plan.body, CallReader(starts_inside=plan.starts_in_think_block), plan.cap
+        )
+
+    def _add_call(self, request: Json, reader: CallReader, cap: int | None, continues: bool = False) -> Call:
+        self.call = Call(request, reader, SseParser(self._max_event_bytes), cap, continues)
+        self.calls.append(self.call)
+        self._enter(State.TO_SEND)
+        return self.call
+
+    def _end_call(self, error: ApiError | None = None) -> bytes:
+        self.call.error = error
+        if error and not self._began and len(self.calls) == 1 and (blamed := self.plan.blamed_by(error)):
+            self._start(self.plan.without(blamed))
+            return b""
+        self._enter(State.ENDED)
+        return b"".join(self._writer.write(chunk) for chunk in self.call.reader.held_back())
+
+    def _cut(self) -> bytes:
+        first, spent = self._first, self._watch.spent
+        index, choice = next(iter(first.reader.choices.items()))
+        request = continuation_request(self.plan, "".join(choice.reasoning), choice.reasoning_field, spent)
+        self._add_call(
+            request, CallReader(continuation=True), first.cap and first.cap - spent, continues=True
+        )
         if choice.reasoning_field or not choice.closing:
-            return request, b""
-        return request, self._writer.write(own_chunk(self._first.head, index, {"content": choice.closing}))
-
-    def flush(self) -> bytes:
-        """After the last call: what the client should still get before the ending."""
-        return b"".join(self._writer.write(chunk) for chunk in self._call.held_back())
-
-    def settlement(self) -> Settlement:
-        ending = failed(self.error) if self.error else ending_of(self._call, self._cap)
-        calls, cut_by = ([self._first, self._call], self._watch) if self.cut else ([self._first], None)
-        return Settlement(self._plan, calls, cut_by, ending, self.upstream_id)
+            return b""
+        return self._writer.write(own_chunk(first.reader.head, index, {"content": choice.closing}))
 
     def _frame(self, raw: bytes, payload: bytes) -> bytes:
         if self._pattern and (repeated := self._pattern.take(raw)) is not None:
             self._unused_patterns = 0
             return repeated
         if not payload:
-            return self._writer.comment(raw) if self.began and raw.strip() else b""
+            return self._writer.comment(raw) if self._began and raw.strip() else b""
         if payload[:6] == b"[DONE]":
-            self.stopped = self.saw_done = True
-            return b""
+            self.call.saw_done = True
+            return self._end_call()
         return self._chunk(raw, payload, whole=False)
 
     def _chunk(self, raw: bytes, payload: bytes, whole: bool) -> bytes:
@@ -136,15 +175,16 @@ class Generation:
             body = None
         if type(body) is not dict:
             raise bad_gateway("The backend sent something that is not a JSON object.")
-        chunk = self._call.decode(body, raw, whole)
-        if self._watch and not self._passes(chunk, self._watch):
-            self.cut = self.stopped = True
-            return b""
-        self._call.record(chunk)
-        self.began = True
-        if self.on_first_token and any(
-            delta.reasoning or delta.text or delta.calls for delta in chunk.deltas
-        ):
+        call = self.call
+        chunk = call.reader.decode(body, raw, whole)
+        if call.continues:
+            stitch(chunk, self._first.reader.head)
+        elif self._watch.rules and self._watch.judge(chunk):
+            return self._cut()
+        self._remove_running_count(chunk)
+        call.reader.record(chunk)
+        self._began = True
+        if self.on_first_token and any(d.reasoning or d.text or d.calls for d in chunk.deltas):
             self.on_first_token()
             self.on_first_token = None
         out = self._writer.write(chunk)
@@ -153,32 +193,22 @@ class Generation:
 
     def _pattern_of(self, chunk: Chunk) -> Pattern | None:
         """Where every frame differs in more than its token, as with logprobs, it soon stops looking."""
-        if (
-            not chunk.raw
-            or chunk.whole
-            or self._unused_patterns > _MOST_UNUSED_PATTERNS
-            or (self._watch and self._watch.active)
-        ):
+        if not chunk.raw or chunk.whole or self._unused_patterns > _MOST_UNUSED_PATTERNS or self._watch.rules:
             return None
-        if not (field := self._call.token_field(chunk)):
+        if not (field := self.call.reader.token_field(chunk)):
             return None
         self._unused_patterns += 1
         delta = chunk.deltas[0]
-        choice = self._call.choices[delta.index]
+        choice = self.call.reader.choices[delta.index]
         tally = choice.answer.add if delta.text else choice.reasoning.append
         if (write := self._writer.repeater(chunk)) and (around := around_token(chunk, field)):
             return Pattern(*around, tally, write, self._max_event_bytes)
         return None
 
-    def _passes(self, chunk: Chunk, watch: Watch) -> bool:
-        if self.cut:
-            stitch(chunk, self._first.head)
-        elif watch.active and not watch.admits(chunk):
-            return False
-        # Running counts go if only the watch wanted them, and if they now cover half the reply.
-        running = self._plan.dialect.running_count
-        unwanted = running and (self.cut or running.switch in self._plan.added)
+    def _remove_running_count(self, chunk: Chunk) -> None:
+        """Remove it if the client did not ask for it. After a cut, it would cover only the second call."""
+        running = self.plan.dialect.running_count
+        unwanted = running and (self.call.continues or running.switch in self.plan.added)
         if running and unwanted and chunk.deltas and not chunk.whole and running.container in chunk.body:
             del chunk.body[running.container]
             chunk.raw = None
-        return True

@@ -18,13 +18,19 @@ _UNCUTTABLE_OPTIONS = ("use_beam_search", "echo", "audio", "continue_final_messa
 
 @dataclass(slots=True)
 class Plan:
-    body: Json
+    request: Json  # as the client asked
+    body: Json  # as the backend is asked
     dialect: Dialect
     policy: BudgetPolicy
     cap: int | None
     budget: int | None
     cut_after: int | None  # None where no cut is possible
     added: list[str]  # the fields that are thinkgate's doing
+    refused: Set[str]  # the fields that this backend would not take
+
+    @property
+    def model(self) -> str:
+        return str(self.request["model"])
 
     @property
     def choices(self) -> int:
@@ -48,6 +54,9 @@ class Plan:
         if self.dialect.budget_refusal_hint in words:
             blamed |= set(self.dialect.budget_fields) & set(self.added)
         return blamed
+
+    def without(self, fields: Set[str]) -> "Plan":
+        return make_plan(self.request, self.dialect, self.policy, self.refused | fields)
 
 
 def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str]) -> Plan:
@@ -75,7 +84,7 @@ def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Se
             switch_on(dialect.running_count.switch)
     if body.get("stream"):
         switch_on("stream_options.include_usage")
-    return Plan(body, dialect, policy, cap, budget, cut_after, added)
+    return Plan(request, body, dialect, policy, cap, budget, cut_after, added, refused)
 
 
 def respell(request: Json, dialect: Dialect, budget: int | None, refused: Set[str] = frozenset()) -> Json:

@@ -27,9 +27,7 @@ class ReasoningCount:
         """The texts that a tokenizer should count."""
         return self.texts if self.reported is None else []
 
-    def settle(
-        self, counted: Mapping[str, int], watched: int | None = None
-    ) -> tuple[int, CountSource | None]:
+    def best(self, counted: Mapping[str, int], watched: int | None = None) -> tuple[int, CountSource | None]:
         """The count and its source, given what a tokenizer `counted` or the watch saw."""
         if self.reported is not None:
             return self.reported, "backend"

@@ -1,17 +1,21 @@
 """One client request, with what its handler needs."""
 
+from collections.abc import Mapping
+
 from aiohttp import web
 from multidict import CIMultiDict
 
 from proxy.core.codec import Json, dumps, read_request
 from proxy.core.errors import ApiError
+from proxy.core.events import Outcome
 from proxy.server import headers
 from proxy.server.body import decode, read_encoded
 from proxy.server.gateway import Gateway
 from proxy.store.archive import Archive
 from proxy.telemetry.record import Record
 from proxy.upstream.backend import Headers
-from proxy.upstream.connection import Reply
+from proxy.upstream.link import Caller
+from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import Upstream
 
 
@@ -59,14 +63,27 @@ class Exchange:
             passed.popall("Origin", None)
         return passed
 
-    def backend_path(self, path: str) -> str:
+    @property
+    def query(self) -> str:
         query = self.request.rel_url.raw_query_string
-        return f"{path}?{query}" if query else path
+        return query and f"?{query}"
 
-    def adopt_headers(self, reply: Reply, *, same_body: bool = False) -> None:
+    def adopt_headers(self, given: Mapping[str, str], *, same_body: bool = False) -> None:
         """Pass on a backend's own headers, such as its rate limits."""
-        self.reply_headers.update(headers.passed_on(reply.headers, same_body=same_body))
+        self.reply_headers.update(headers.passed_on(given, same_body=same_body))
         self.reply_headers.update(self._cors)
+
+    async def pipeline(self, upstream: Upstream) -> Pipeline:
+        deadline = self.gateway.drain.deadline
+        caller = Caller(self.backend_headers(), self.record, self.query, deadline, self.adopt_headers)
+        return await Pipeline.on(upstream, caller)
+
+    def conclude(self, outcome: Outcome, *, started: bool = False) -> Outcome:
+        """Record an outcome. A failure becomes an HTTP error, unless the reply has `started`."""
+        self.record.outcome = outcome
+        if outcome.ending.error and not started:
+            raise outcome.ending.error
+        return outcome
 
     def json(self, body: Json | bytes, status: int = 200) -> web.Response:
         self.reply_headers["Content-Type"] = "application/json"

@@ -4,11 +4,11 @@ from aiohttp import web
 
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import ApiError
+from proxy.dialects.errors import from_reply
 from proxy.protocols.responses.native import NativeReply, native_request
 from proxy.reasoning.budget import resolve_budget
 from proxy.server.downstream import EventStream
 from proxy.server.exchange import Exchange
-from proxy.server.pipeline import raise_for_status, settle
 from proxy.upstream.routing import Upstream
 
 
@@ -18,14 +18,16 @@ async def relay_response(exchange: Exchange, upstream: Upstream, body: Json) -> 
     headers = exchange.backend_headers()
     dialect = await upstream.detector.dialect(headers)
     data = dumps(native_request(body, dialect, budget))
-    path, reuse = exchange.backend_path("/v1/responses"), not dialect.closes_after_stream
+    path, reuse = "/v1/responses" + exchange.query, not dialect.closes_after_stream
     native, deadline = NativeReply(settings.max_event_bytes), exchange.gateway.drain.deadline
 
     async def call(stream: EventStream | None) -> bytes:
         try:
             with deadline, await backend.send("POST", path, headers, data, reuse=reuse) as reply:
-                await raise_for_status(reply, exchange)
-                exchange.adopt_headers(reply)
+                if not 200 <= reply.status < 300:
+                    said = await reply.read(settings.max_event_bytes, settings.idle_timeout)
+                    raise from_reply(reply.status, said, reply.headers.get("Retry-After"))
+                exchange.adopt_headers(reply.headers)
                 if stream is None:
                     return native.feed_whole(await reply.read(settings.max_body_bytes, settings.idle_timeout))
                 await reply.pump(native, stream, settings.idle_timeout)
@@ -38,9 +40,9 @@ async def relay_response(exchange: Exchange, upstream: Upstream, body: Json) -> 
 
     if not streams:
         whole = await call(None)
-        settle(exchange, native.outcome(budget))
+        exchange.conclude(native.outcome(budget))
         return exchange.json(whole)
     with EventStream(exchange, native.heartbeat) as stream:
         last = await call(stream)
-        settle(exchange, native.outcome(budget), started=stream.started)
+        exchange.conclude(native.outcome(budget), started=stream.started)
         return await stream.finish(last + native.finish())

@@ -64,7 +64,7 @@ async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = N
     dialect = await upstream.detector.dialect(exchange.backend_headers())
     # A body that streams cannot be sent twice, so it must not meet a stale connection.
     reuse = isinstance(body, bytes | None) and not dialect.closes_after_stream
-    path = exchange.backend_path(request.rel_url.raw_path)
+    path = request.rel_url.raw_path + exchange.query
 
     client = None
     try:
@@ -74,7 +74,7 @@ async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = N
                 request.method, path, headers, body, reuse=reuse, decode=False
             ) as reply,
         ):
-            exchange.adopt_headers(reply, same_body=True)
+            exchange.adopt_headers(reply.headers, same_body=True)
             client = Downstream(exchange, reply.status)
             client.write(b"")
             await reply.pump(_Untouched(), client, settings.idle_timeout)

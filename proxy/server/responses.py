@@ -16,7 +16,6 @@ from proxy.protocols.responses.writer import ResponseWriter
 from proxy.server.downstream import EventStream
 from proxy.server.exchange import Exchange
 from proxy.server.native_responses import relay_response
-from proxy.server.pipeline import Pipeline, settle
 
 
 async def create(exchange: Exchange) -> web.StreamResponse:
@@ -29,7 +28,7 @@ async def create(exchange: Exchange) -> web.StreamResponse:
     archive = exchange.archive()
     history = await archive.history(fields.previous_response_id) if fields.previous_response_id else []
     items = await archive.resolve(fields.input or [], exchange.settings.max_body_bytes)
-    pipeline = await Pipeline.on(exchange, upstream)
+    pipeline = await exchange.pipeline(upstream)
     request, toolbox = translate(body, fields, history, items, pipeline.dialect)
 
     exchange.record.response_id = response_id = new_response_id()
@@ -47,10 +46,10 @@ async def create(exchange: Exchange) -> web.StreamResponse:
         return response
 
     if not fields.stream:
-        return exchange.json(await conclude(settle(exchange, await pipeline.run(request, writer))))
+        return exchange.json(await conclude(exchange.conclude(await pipeline.run(request, writer))))
     with EventStream(exchange, writer.heartbeat) as stream:
         outcome = await pipeline.run(request, writer, stream)
-        response = await conclude(settle(exchange, outcome, started=stream.started))
+        response = await conclude(exchange.conclude(outcome, started=stream.started))
         return await stream.finish(writer.finish(response))
 
 

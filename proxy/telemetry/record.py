@@ -50,6 +50,9 @@ class Record:
     def failure(self) -> ApiError | None:
         return self.error or (self.outcome.ending.error if self.outcome else None)
 
+    def note_first_token(self) -> None:
+        self.first_token_at = self.first_token_at or time.perf_counter()
+
     def tokens(self) -> dict[str, int]:
         usage = self.outcome.usage if self.outcome else None
         if not usage:

@@ -27,7 +27,7 @@ _RECONNECT_EVERY_S = 0.1
 class Backend:
     def __init__(self, options: UpstreamSettings, settings: Settings) -> None:
         self.options = options
-        self._settings = settings
+        self.settings = settings
         url = URL(options.url)
         self.host = url.host or ""
         self.name = options.name or url.authority
@@ -57,11 +57,11 @@ class Backend:
         give_up_at = None
         while True:
             try:
-                async with asyncio.timeout(self._settings.idle_timeout):
+                async with asyncio.timeout(self.settings.idle_timeout):
                     reply = await self._pool.send(method, url, headers, body, reuse=reuse, decode=decode)
             except aiohttp.ClientConnectorError as error:
                 # Nothing has reached a backend that is restarting, so it is safe to knock again.
-                give_up_at = give_up_at or time.monotonic() + self._settings.restart_grace
+                give_up_at = give_up_at or time.monotonic() + self.settings.restart_grace
                 if self._is_up and time.monotonic() < give_up_at:
                     await asyncio.sleep(_RECONNECT_EVERY_S)
                     continue
@@ -74,7 +74,7 @@ class Backend:
                     raise error.__cause__ from None
                 raise bad_gateway(f"The backend {self.name} gave no reply: {type(error).__name__}.") from None
             except TimeoutError:
-                raise went_silent(self._settings.idle_timeout) from None
+                raise went_silent(self.settings.idle_timeout) from None
             self._is_up = True
             return reply
 
@@ -86,7 +86,7 @@ class Backend:
         try:
             async with asyncio.timeout(timeout):
                 with await self.send(method, path, headers, data) as reply:
-                    return reply.status, object_in(await reply.read(self._settings.max_body_bytes, timeout))
+                    return reply.status, object_in(await reply.read(self.settings.max_body_bytes, timeout))
         except TimeoutError:
             raise went_silent(timeout) from None
 

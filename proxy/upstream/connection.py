@@ -104,6 +104,9 @@ class Reply:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
         self._response.close()
 
     def is_event_stream(self, asked_for_one: bool) -> bool:

@@ -10,7 +10,7 @@ import aiohttp
 
 from proxy.config.settings import Settings
 from proxy.core.fields import count_at
-from proxy.reasoning import settlement
+from proxy.reasoning import accounting
 from proxy.reasoning.plan import respell
 from proxy.reasoning.usage import CACHED_TOKENS
 from proxy.server.gateway import Gateway
@@ -52,7 +52,7 @@ async def rows(session, name, url, tokenizer_url, prompt, budget):
             alone, _ = await reason(session, url, respell(request, dialect, budget), tokenizer_url)
 
             for label in (name, f"{name}, its budget field withheld"):
-                with mock.patch.object(settlement, "across_cut", wraps=settlement.across_cut) as cuts:
+                with mock.patch.object(accounting, "across_cut", wraps=accounting.across_cut) as cuts:
                     runs = [
                         await reason(session, url_of(listening), request, tokenizer_url) for _ in range(RUNS)
                     ]

@@ -2,6 +2,9 @@
 
 from dataclasses import dataclass
 
+import pytest
+
+from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
 from proxy.core.fields import read_fields
 from proxy.dialects.known import DIALECTS
@@ -11,6 +14,7 @@ from proxy.protocols.chat.stream import ChatStream
 from proxy.protocols.responses.request import read_response_request, translate
 from proxy.protocols.responses.resource import new_response
 from proxy.protocols.responses.writer import ResponseWriter
+from proxy.reasoning import drive as loop
 from proxy.reasoning.budget import BudgetPolicy
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.plan import make_plan
@@ -36,25 +40,50 @@ def plan(dialect="generic", policy=None, refused=(), **fields):
     return make_plan(request, DIALECTS[dialect], BudgetPolicy(**policy or {}), set(refused))
 
 
+class ScriptedLink:
+    """Each reply is a list of reads from an event stream, the bytes of one JSON body, or an ApiError."""
+
+    def __init__(self, replies, tokenizer):
+        self.replies, self.tokenizer = list(replies), tokenizer
+        self.sent, self.out = [], b""
+
+    async def send(self, request):
+        self.sent.append(request)
+        reply = self.replies.pop(0)
+        if isinstance(reply, ApiError):
+            raise reply
+        self.reply = reply if isinstance(reply, bytes) else iter(reply)
+
+    async def read(self, generation):
+        if isinstance(self.reply, bytes):
+            return self.write(generation.feed_whole(self.reply))
+        for data in self.reply:
+            self.write(generation.feed(data))
+            if generation.stopped:
+                return None
+        return self.write(generation.feed_end())
+
+    def hang_up(self):
+        pass
+
+    def write(self, data):
+        self.out += data
+
+    async def count(self, texts):
+        return {text: self.tokenizer(text) for text in texts} if self.tokenizer else {}
+
+
+def run_now(coroutine):
+    """The result of a coroutine that never has to wait."""
+    with pytest.raises(StopIteration) as stop:
+        coroutine.send(None)
+    return stop.value.value
+
+
 def drive(planned, writer, replies, tokenizer=None):
-    """Each reply is a list of reads from an event stream, or the bytes of one JSON body."""
-    generation, sent, out = Generation(planned, writer, 1 << 24), [planned.body], b""
-    for reply in replies:
-        if isinstance(reply, bytes):
-            out += generation.feed_whole(reply)
-        else:
-            for data in reply:
-                out += b"" if generation.stopped else generation.feed(data)
-            out += b"" if generation.stopped else generation.feed_end()
-        if not generation.cut or len(sent) == 2:
-            break
-        request, closing = generation.resume()
-        sent.append(request)
-        out += closing
-    out += generation.flush()
-    settlement = generation.settlement()
-    counted = {text: tokenizer(text) for text in settlement.uncounted()} if tokenizer else {}
-    return Transcript(sent, settlement.outcome(counted), out)
+    link = ScriptedLink(replies, tokenizer)
+    outcome = run_now(loop.drive(Generation(planned, writer, 1 << 24), link))
+    return Transcript(link.sent, outcome, link.out)
 
 
 def chat(

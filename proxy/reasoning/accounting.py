@@ -13,7 +13,7 @@ from proxy.reasoning.usage import ReasoningCount, across_cut, with_reasoning_tok
 from proxy.reasoning.watch import Watch
 
 
-class Settlement:
+class Account:
     def __init__(
         self,
         plan: Plan,
@@ -45,7 +45,7 @@ class Settlement:
         if self._cut_by:
             usage, tokens, source = self._across_cut(self._cut_by, counted)
         else:
-            tokens, source = self._counts[0].settle(counted)
+            tokens, source = self._counts[0].best(counted)
         # With no reasoning there is nothing to supply, and with no usage nowhere to put it.
         if usage and (tokens or self._cut_by):
             usage = with_reasoning_tokens(usage, tokens)
@@ -61,8 +61,8 @@ class Settlement:
 
     def _across_cut(self, watch: Watch, counted: Mapping[str, int]) -> tuple[Json | None, int, CountSource]:
         first, second = self._counts
-        before, source = first.settle(counted, watched=round(watch.tokens))
-        after, later_source = second.settle(counted) if second.texts else (0, None)
+        before, source = first.best(counted, watched=round(watch.thought.tokens))
+        after, later_source = second.best(counted) if second.texts else (0, None)
         tokens, source = before + after, worst([source, later_source], get_args(CountSource))
         if self._usage is None:
             return None, tokens, "estimate"
