@@ -3,6 +3,7 @@
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.core.fields import read_fields
+from proxy.protocols.conversation import text_part
 from proxy.protocols.responses.fields import (
     AudioPart,
     FilePart,
@@ -18,19 +19,6 @@ def chat_parts(parts: list[Json], at: str) -> list[Json]:
     return [_chat_part(part, f"{at}[{position}]") for position, part in enumerate(parts)]
 
 
-def text_in(parts: list[Json], separator: str = "\n") -> str:
-    return separator.join(part["text"] for part in parts if part["type"] == "text")
-
-
-def media_in(parts: list[Json]) -> list[Json]:
-    return [part for part in parts if part["type"] != "text"]
-
-
-def as_content(parts: list[Json]) -> str | list[Json]:
-    """A string where one will do, since every chat template takes that."""
-    return parts if media_in(parts) else text_in(parts)
-
-
 def _chat_part(part: Json, at: str) -> Json:
     for reference in ("file_id", "file_url"):
         if part.get(reference) is not None:
@@ -41,9 +29,9 @@ def _chat_part(part: Json, at: str) -> Json:
             )
     match kind := read_fields(Typed, part, at).type:
         case "input_text" | "output_text" | "text":
-            return {"type": "text", "text": read_fields(TextPart, part, at).text}
+            return text_part(read_fields(TextPart, part, at).text)
         case "refusal":
-            return {"type": "text", "text": read_fields(RefusalPart, part, at).refusal}
+            return text_part(read_fields(RefusalPart, part, at).refusal)
         case "input_image":
             image = read_fields(ImagePart, part, at)
             # Backends refuse the levels that chat completions lacks, such as "original".

@@ -1,48 +1,48 @@
-"""The one exit for Responses events, where each gets its sequence number."""
+"""The one exit for Responses events, where each gets its sequence number and its frame."""
 
-from proxy.core.codec import Json, dumps
+from proxy.core.codec import Json
 from proxy.core.events import Repeater
-from proxy.core.sse import frame
-
-_DELTA = b'%b,"delta":%b,"sequence_number":%d}\n\n'
+from proxy.protocols.framing import Framing, Template, encode
+from proxy.protocols.parts import collector
 
 
 class Emitter:
-    __slots__ = ("_frames", "_sequence", "_streaming")
+    __slots__ = ("_frames", "_framing", "_sequence", "_streaming")
 
-    def __init__(self, streaming: bool) -> None:
+    def __init__(self, streaming: bool, framing: Framing) -> None:
         self._streaming = streaming
+        self._framing = framing
         self._sequence = 0
         self._frames: list[bytes] = []
 
     def emit(self, kind: str, fields: Json) -> None:
         if self._streaming:
-            name = f"response.{kind}"
-            self._frames.append(frame({"type": name, "sequence_number": self._sequence, **fields}, name))
+            event = {"type": f"response.{kind}", "sequence_number": self._sequence, **fields}
+            self._frames.append(self._framing.frame(event))
             self._sequence += 1
 
-    @staticmethod
-    def template(kind: str, fields: Json) -> bytes:
-        """The part of a delta event that is the same for every token, encoded once."""
-        name = f"response.{kind}"
-        return frame({"type": name, **fields}, name).removesuffix(b"}\n\n")
+    def template(self, kind: str, fields: Json) -> Template:
+        """Prepare a delta event, so that only its token and its number are left to fill in."""
+        event = {"type": f"response.{kind}", **fields}
+        return self._framing.template(event, b'"delta":%b,"sequence_number":%d')
 
-    def emit_delta(self, template: bytes, text: str) -> None:
+    def emit_delta(self, template: Template, text: str) -> None:
         if self._streaming:
-            self._frames.append(_DELTA % (template, dumps(text), self._sequence))
+            self._frames.append(template((encode(text), self._sequence)))
             self._sequence += 1
 
-    def repeater(self, template: bytes, pieces: list[str]) -> Repeater | None:
+    def repeater(self, template: Template, pieces: list[str]) -> Repeater:
         """Adds each token to `pieces`, and returns its event at once."""
 
-        def repeat(raw: bytes, literal: bytes, token: str) -> bytes:
+        def repeat(_count: bytes, literal: bytes, token: str) -> bytes:
             pieces.append(token)
             self._sequence += 1
-            return _DELTA % (template, literal, self._sequence - 1)
+            return template((literal, self._sequence - 1))
 
-        return repeat if self._streaming else None
+        return repeat if self._streaming else collector(pieces)
 
     def take(self) -> bytes:
+        """The events emitted since the last call."""
         out = b"".join(self._frames)
         self._frames.clear()
         return out

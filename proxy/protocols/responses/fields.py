@@ -23,7 +23,7 @@ def _as_typed_choice(value: Any) -> Any:
     return {"type": value} if isinstance(value, str) else value
 
 
-Parts = Annotated[list[Json], BeforeValidator(_as_text_part)]
+Content = Annotated[list[Json], BeforeValidator(_as_text_part)]
 
 
 class Typed(Fields):
@@ -113,9 +113,9 @@ class Namespace(Tool, ToolList):
     pass
 
 
-class MessageItem(Fields):
+class InputMessage(Fields):
     role: Literal["user", "assistant", "system", "developer"]
-    content: Parts
+    content: Content
 
 
 class TextPart(Fields):
@@ -144,35 +144,35 @@ class VideoPart(Fields):
     video_url: str
 
 
-class ReasoningItem(Fields):
+class InputReasoning(Fields):
     summary: list[TextPart] | None = None
     content: list[TextPart] | None = None
 
 
-class CallItem(Fields):
+class InputCall(Fields):
     call_id: str
     name: str
     namespace: str | None = None
     status: str | None = None
 
 
-class FunctionCallItem(CallItem):
+class InputFunctionCall(InputCall):
     arguments: str
 
 
-class CustomCallItem(CallItem):
+class InputCustomCall(InputCall):
     input: str
 
 
-class SearchItem(Fields):
-    call_id: str | None = None  # none where a server ran the search
+class InputSearch(Fields):
+    call_id: str | None = None  # A search that a server ran has none.
     arguments: Any = None
     status: str | None = None
 
 
-class ResultItem(Fields):
+class InputResult(Fields):
     call_id: str
-    output: Parts
+    output: Content
 
 
 class Reference(Fields):

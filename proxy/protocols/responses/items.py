@@ -1,16 +1,15 @@
-"""Output items. Each is added when made, takes deltas, and is closed once."""
+"""The items of a response's output. Each is announced when it is made, takes text, and is closed once."""
 
-import math
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from proxy.core.codec import Json, object_in
 from proxy.core.events import Repeater
 from proxy.core.tool_calls import ToolCall
+from proxy.protocols.parts import collector
 from proxy.protocols.responses.emitter import Emitter
 from proxy.protocols.responses.ids import item_id
+from proxy.protocols.responses.text_notes import TextNotes
 from proxy.protocols.responses.tools import Offer
-
-_LEAST_LOGPROB = -9999.0  # OpenAI's stand-in for minus infinity, which JSON lacks
 
 
 @dataclass(slots=True)
@@ -19,7 +18,7 @@ class Output:
 
     response_id: str
     events: Emitter
-    items: list[Json]
+    items: list[Json] = field(default_factory=list)
 
 
 class _Item:
@@ -42,37 +41,41 @@ class _Item:
         )
 
 
-class _TextItem(_Item):
-    """An item whose open part grows token by token."""
+class _GrowingText:
+    """Text that arrives token by token, with one delta event for each."""
 
-    _template: bytes
-    _pieces: list[str]
+    def __init__(self, events: Emitter, delta_kind: str, fields: Json) -> None:
+        self._events = events
+        self._template = events.template(delta_kind, fields)
+        self._pieces: list[str] = []
 
-    def repeater(self) -> Repeater | None:
-        return self._events.repeater(self._template, self._pieces)
-
-
-class ReasoningItem(_TextItem):
-    """Streamed as a summary, and finished with `content` too: only this form suits every client."""
-
-    def __init__(self, output: Output) -> None:
-        super().__init__(output, "reasoning", {"summary": []})
-        self._part = self._where | {"summary_index": 0}
-        self._pieces = []
-        self._template = Emitter.template("reasoning_summary_text.delta", self._part)
-        self._events.emit(
-            "reasoning_summary_part.added", self._part | {"part": {"type": "summary_text", "text": ""}}
-        )
+    @property
+    def text(self) -> str:
+        return "".join(self._pieces)
 
     def add(self, text: str) -> None:
         self._pieces.append(text)
         self._events.emit_delta(self._template, text)
 
+    def repeater(self) -> Repeater:
+        return self._events.repeater(self._template, self._pieces)
+
+
+class ReasoningItem(_Item):
+    """It streams as a summary and ends with `content` too, because only this form suits every client."""
+
+    def __init__(self, output: Output) -> None:
+        super().__init__(output, "reasoning", {"summary": []})
+        self._at = self._where | {"summary_index": 0}
+        self.summary = _GrowingText(self._events, "reasoning_summary_text.delta", self._at)
+        empty = {"type": "summary_text", "text": ""}
+        self._events.emit("reasoning_summary_part.added", self._at | {"part": empty})
+
     def close(self, status: str) -> None:
-        text = "".join(self._pieces)
+        text = self.summary.text
         summary = {"type": "summary_text", "text": text}
-        self._events.emit("reasoning_summary_text.done", self._part | {"text": text})
-        self._events.emit("reasoning_summary_part.done", self._part | {"part": summary})
+        self._events.emit("reasoning_summary_text.done", self._at | {"text": text})
+        self._events.emit("reasoning_summary_part.done", self._at | {"part": summary})
         self._item |= {
             "status": status,
             "summary": [summary],
@@ -81,54 +84,67 @@ class ReasoningItem(_TextItem):
         self._announce("done")
 
 
-class MessageItem(_TextItem):
-    def __init__(self, output: Output) -> None:
-        super().__init__(output, "message", {"role": "assistant", "content": []})
-        self._kind = ""
-        self._part: Json = {}
-        self._template = b""
-        self._pieces = []
+class _Refusal(_GrowingText):
+    def __init__(self, events: Emitter, at: Json) -> None:
+        super().__init__(events, "refusal.delta", at)
+        self._at = at
+
+    def content(self) -> Json:
+        return {"type": "refusal", "refusal": self.text}
+
+    def close(self) -> None:
+        self._events.emit("refusal.done", self._at | {"refusal": self.text})
+
+
+class _OutputText(_GrowingText):
+    def __init__(self, events: Emitter, at: Json, notes: TextNotes) -> None:
+        super().__init__(events, "output_text.delta", at | {"logprobs": []})
+        self._at = at
+        self._notes = notes
         self._logprobs: list[Json] = []
 
-    def add(self, kind: str, text: str, logprobs: list[Json] | None = None) -> None:
-        """Add to the part of this kind: `output_text` or `refusal`."""
-        if kind != self._kind:
-            self._close_part()
-            self._open_part(kind)
-        self._pieces.append(text)
-        if logprobs:
-            entries = [_logprob(entry) | {"top_logprobs": _alternatives(entry)} for entry in logprobs]
-            self._logprobs += entries
-            self._events.emit("output_text.delta", self._part | {"delta": text, "logprobs": entries})
+    def add(self, text: str) -> None:
+        if logprobs := self._notes.take_logprobs():
+            self._pieces.append(text)
+            self._logprobs += logprobs
+            self._events.emit("output_text.delta", self._at | {"delta": text, "logprobs": logprobs})
         else:
-            self._events.emit_delta(self._template, text)
+            super().add(text)
+
+    def content(self) -> Json:
+        return {"type": "output_text", "text": self.text, "annotations": [], "logprobs": self._logprobs}
+
+    def close(self) -> None:
+        self._events.emit("output_text.done", self._at | {"text": self.text, "logprobs": self._logprobs})
+
+
+class MessageItem(_Item):
+    def __init__(self, output: Output, notes: TextNotes) -> None:
+        super().__init__(output, "message", {"role": "assistant", "content": []})
+        self._notes = notes
+        self._part: _OutputText | _Refusal | None = None
+
+    def start_part(self, *, is_refusal: bool) -> _GrowingText:
+        self._close_part()
+        at = self._part_position()
+        self._part = _Refusal(self._events, at) if is_refusal else _OutputText(self._events, at, self._notes)
+        self._events.emit("content_part.added", at | {"part": self._part.content()})
+        return self._part
 
     def close(self, status: str) -> None:
         self._close_part()
         self._item["status"] = status
         self._announce("done")
 
-    def _open_part(self, kind: str) -> None:
-        self._kind, self._pieces, self._logprobs = kind, [], []
-        self._part = self._where | {"content_index": len(self._item["content"])}
-        self._template = Emitter.template(
-            f"{kind}.delta", self._part | ({} if kind == "refusal" else {"logprobs": []})
-        )
-        self._events.emit("content_part.added", self._part | {"part": self._content()})
+    def _part_position(self) -> Json:
+        return self._where | {"content_index": len(self._item["content"])}
 
     def _close_part(self) -> None:
-        if self._kind:
-            content = self._content()
+        if self._part:
+            self._part.close()
+            content = self._part.content()
+            self._events.emit("content_part.done", self._part_position() | {"part": content})
             self._item["content"].append(content)
-            said = {key: value for key, value in content.items() if key not in ("type", "annotations")}
-            self._events.emit(f"{self._kind}.done", self._part | said)
-            self._events.emit("content_part.done", self._part | {"part": content})
-
-    def _content(self) -> Json:
-        text = "".join(self._pieces)
-        if self._kind == "refusal":
-            return {"type": "refusal", "refusal": text}
-        return {"type": "output_text", "text": text, "annotations": [], "logprobs": self._logprobs}
 
 
 class CallItem(_Item):
@@ -143,20 +159,27 @@ class CallItem(_Item):
         }
         kind, fields = shapes[offer.kind]
         super().__init__(output, kind, {"call_id": call_id, **fields})
+        self.call_id = call_id
         self._call = call
         self._kind = offer.kind
-        self._template = Emitter.template("function_call_arguments.delta", self._where)
+        self._template = self._events.template("function_call_arguments.delta", self._where)
 
-    def add(self, arguments: str) -> None:
+    def add(self, text: str) -> None:
         if self._kind == "function":
-            self._events.emit_delta(self._template, arguments)
+            self._events.emit_delta(self._template, text)
+
+    def repeater(self) -> Repeater:
+        pieces = self._call.pieces
+        return (
+            self._events.repeater(self._template, pieces) if self._kind == "function" else collector(pieces)
+        )
 
     def close(self) -> None:
         arguments = self._call.arguments
         if not arguments.strip():
             self.add("{}")
             arguments += "{}"
-        self._settle(arguments, "completed")
+        self._fill_in(arguments, "completed")
         if self._kind == "function":
             done = {"name": self._item["name"], "arguments": arguments}
             self._events.emit("function_call_arguments.done", self._where | done)
@@ -166,10 +189,10 @@ class CallItem(_Item):
         self._announce("done")
 
     def abandon(self) -> None:
-        """Leave the call unclosed: Codex runs whatever is closed."""
-        self._settle(self._call.arguments, "incomplete")
+        """Leave the call unclosed, because Codex runs whatever is closed."""
+        self._fill_in(self._call.arguments, "incomplete")
 
-    def _settle(self, arguments: str, status: str) -> None:
+    def _fill_in(self, arguments: str, status: str) -> None:
         self._item["status"] = status
         if self._kind == "function":
             self._item["arguments"] = arguments
@@ -178,20 +201,3 @@ class CallItem(_Item):
             self._item["input"] = text if isinstance(text, str) else arguments
         else:
             self._item["arguments"] = object_in(arguments) or {}
-
-
-def _alternatives(entry: Json) -> list[Json]:
-    others = entry.get("top_logprobs")
-    return (
-        [_logprob(other) for other in others if isinstance(other, dict)] if isinstance(others, list) else []
-    )
-
-
-def _logprob(entry: Json) -> Json:
-    value = entry.get("logprob")
-    finite = isinstance(value, int | float) and math.isfinite(value)
-    return {
-        "token": entry.get("token", ""),
-        "logprob": value if finite else _LEAST_LOGPROB,
-        "bytes": entry.get("bytes") or [],
-    }

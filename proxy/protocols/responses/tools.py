@@ -10,12 +10,12 @@ from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.core.fields import read_fields
 from proxy.protocols.responses.fields import Named, Namespace, Tool, ToolChoice, ToolSearch, Typed
+from proxy.protocols.translation import forced_function, function_tool
 
 Kind = Literal["function", "custom", "tool_search"]
 
 SEARCH = "tool_search"
 _LONGEST_NAME = 64
-_NO_PARAMETERS = {"type": "object", "properties": {}}
 _ONE_STRING = {"type": "object", "properties": {"input": {"type": "string"}}, "required": ["input"]}
 
 
@@ -57,13 +57,13 @@ class Toolbox:
                 namespace = read_fields(Namespace, tool, where)
                 self.add(namespace.tools, f"{where}.tools", loaded=loaded, within=namespace)
             elif kind == SEARCH and (search := read_fields(ToolSearch, tool, where)).execution == "client":
-                function = _function(SEARCH, search.description, search.parameters)
+                function = function_tool(SEARCH, search.description, search.parameters)
                 self._offers[SEARCH] = Offer("tool_search", SEARCH, function=function)
             else:
                 self.dropped.add(kind)
 
     def find(self, called: str) -> Offer:
-        """The tool that the backend means. Prompts name tools bare, so a model may too."""
+        """The tool that the backend means. A model may leave out the namespace, as prompts often do."""
         if offer := self._offers.get(called):
             return offer
         homes = list(islice(self._namespaces_of.get(called, ()), 2))
@@ -85,13 +85,13 @@ class Toolbox:
             chosen = choice.mode
         elif len(forced := self._named_by(choice)) == 1:
             names = list(dict.fromkeys(names + forced))
-            chosen = {"type": "function", "function": {"name": forced[0]}}
+            chosen = forced_function(forced[0])
         else:
             wanted = choice.name or choice.type
             raise bad_request(
                 f"`tool_choice` asks for `{wanted}`, which is not one tool on offer.", "tool_choice"
             )
-        tools = [{"type": "function", "function": self._offers[name].function} for name in names]
+        tools = [self._offers[name].function for name in names]
         return {"tools": tools, **({"tool_choice": chosen} if chosen else {})} if tools else {}
 
     def _named_by(self, tool: Named) -> list[str]:
@@ -106,7 +106,8 @@ class Toolbox:
         namespace = within.name if within else None
         name = flat_name(namespace, tool.name)
         deferred = not loaded and bool(tool.defer_loading or (within and within.defer_loading))
-        # A chat tool has nowhere else for a grammar, or for its namespace's description, which goes once.
+        # A chat tool has only a description, so a grammar goes there too. So does the description
+        # of a namespace, in the first of its tools.
         notes = [
             within.description if within and namespace not in self._members_of else None,
             tool.description,
@@ -116,19 +117,8 @@ class Toolbox:
         if kind == "custom":
             if tool.format and (grammar := tool.format.get("definition")):
                 notes.append(f"`input` must match this {tool.format.get('syntax')} grammar:\n{grammar}")
-            function = _function(name, "\n\n".join(filter(None, notes)), _ONE_STRING)
+            function = function_tool(name, "\n\n".join(filter(None, notes)), _ONE_STRING)
             self._offers[name] = Offer("custom", tool.name, namespace, function, deferred)
         else:
-            function = _function(name, "\n\n".join(filter(None, notes)), tool.parameters, tool.strict)
+            function = function_tool(name, "\n\n".join(filter(None, notes)), tool.parameters, tool.strict)
             self._offers[name] = Offer("function", tool.name, namespace, function, deferred)
-
-
-def _function(
-    name: str, description: str | None, parameters: Json | None, strict: bool | None = None
-) -> Json:
-    return {
-        "name": name,
-        **({"description": description} if description else {}),
-        "parameters": parameters or _NO_PARAMETERS,
-        **({} if strict is None else {"strict": strict}),
-    }

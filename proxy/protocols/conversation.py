@@ -1,0 +1,134 @@
+"""Builds the chat messages of a translated request, in a form that chat templates accept.
+
+Content comes in as chat content parts: `{"type": "text", ...}`, `{"type": "image_url", ...}` and so on.
+"""
+
+from dataclasses import dataclass, field
+
+from proxy.core.codec import Json
+from proxy.dialects.dialect import Dialect
+
+
+def text_part(text: str) -> Json:
+    return {"type": "text", "text": text}
+
+
+def text_in(parts: list[Json], separator: str = "\n") -> str:
+    return separator.join(part["text"] for part in parts if part["type"] == "text")
+
+
+def media_in(parts: list[Json]) -> list[Json]:
+    return [part for part in parts if part["type"] != "text"]
+
+
+@dataclass(slots=True)
+class PastCall:
+    id: str
+    name: str
+    arguments: str
+    cut_off: bool = False
+
+
+@dataclass(slots=True)
+class _Turn:
+    """Everything that the assistant did at one go, and the results that it got."""
+
+    reasoning: list[str] = field(default_factory=list)
+    text: list[str] = field(default_factory=list)
+    calls: list[PastCall] = field(default_factory=list)
+    results: list[tuple[str, list[Json]]] = field(default_factory=list)
+
+    def messages(self, dialect: Dialect) -> list[Json]:
+        assistant = self._assistant_message(dialect)
+        results = [
+            {"role": "tool", "tool_call_id": call_id, "content": text_in(parts)}
+            for call_id, parts in self.results
+        ]
+        return [assistant, *results] if assistant else results
+
+    def attachments(self) -> list[Json]:
+        """The media in the results. A tool message holds only text, so these go in a user message."""
+        attached = []
+        for call_id, parts in self.results:
+            if media := media_in(parts):
+                attached += [text_part(f"The result of tool call {call_id} includes:"), *media]
+        return attached
+
+    def _assistant_message(self, dialect: Dialect) -> Json | None:
+        answered = {call_id for call_id, _ in self.results}
+        # A call that was cut off, and so never run, would make the backend refuse every later turn.
+        calls = [call for call in self.calls if call.id in answered or not call.cut_off]
+        has_reasoning = self.reasoning and dialect.history_fields
+        if not (calls or self.text or has_reasoning):
+            return None
+        message: Json = {"role": "assistant", "content": "\n".join(self.text)}
+        if has_reasoning:
+            message[dialect.history_fields[0]] = "\n".join(self.reasoning)
+        if calls:
+            message["tool_calls"] = [self._chat_call(call) for call in calls]
+        return message
+
+    def _chat_call(self, call: PastCall) -> Json:
+        function = {"name": call.name, "arguments": call.arguments}
+        return {"id": call.id, "type": "function", "function": function}
+
+
+class Conversation:
+    def __init__(self) -> None:
+        self._system: list[str] = []
+        self._entries: list[list[Json] | _Turn] = []  # A list is the content of a user message.
+        self._turn_of: dict[str, _Turn] = {}
+
+    def add_system(self, parts: list[Json]) -> None:
+        if self._entries or media_in(parts):
+            # Templates refuse a late system message, and moving it would empty the prefix cache.
+            self.add_user(parts)
+        else:
+            self._system.append(text_in(parts))
+
+    def add_user(self, parts: list[Json]) -> None:
+        self._entries.append(parts)
+
+    def add_reasoning(self, text: str) -> None:
+        if text:
+            self._turn().reasoning.append(text)
+
+    def add_answer(self, text: str) -> None:
+        self._turn().text.append(text)
+
+    def add_call(self, call: PastCall) -> None:
+        turn = self._turn_of[call.id] = self._turn()
+        turn.calls.append(call)
+
+    def add_result(self, call_id: str, parts: list[Json]) -> None:
+        """A result goes straight after the turn that made its call, wherever the client put it."""
+        turn = self._turn_of.get(call_id) or self._last_turn() or self._turn()
+        turn.results.append((call_id, parts))
+
+    def messages(self, dialect: Dialect) -> list[Json]:
+        messages = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
+        for entry in self._entries:
+            if isinstance(entry, _Turn):
+                messages += entry.messages(dialect)
+                if attached := entry.attachments():
+                    messages.append(_user_message(attached))
+            else:
+                messages.append(_user_message(entry))
+        return messages
+
+    def _last_turn(self) -> _Turn | None:
+        last = self._entries[-1] if self._entries else None
+        return last if isinstance(last, _Turn) else None
+
+    def _turn(self) -> _Turn:
+        """The assistant's current turn. A result or a user message ends one."""
+        turn = self._last_turn()
+        if turn is None or turn.results:
+            turn = _Turn()
+            self._entries.append(turn)
+        return turn
+
+
+def _user_message(parts: list[Json]) -> Json:
+    """The content is a string where one will do, since every chat template takes that."""
+    return {"role": "user", "content": parts if media_in(parts) else text_in(parts)}
