@@ -1,10 +1,18 @@
+import base64
+import json
+
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
+from pydantic import ValidationError
 
 from proxy.core.errors import ApiError
+from proxy.dialects.known import DIALECTS
+from proxy.protocols.responses.fields import InputMessage, InputReasoning, ResponseFields, ToolList
 from proxy.protocols.responses.input_items import for_storage
+from proxy.protocols.responses.request import read_response_request, translate
 from proxy.protocols.responses.tools import flat_name
+from tests.support.messages import spoiled
 from tests.support.pure import RESPONSE_ID, respond, translated
 from tests.support.wire import HI, TOOL, stream_of
 
@@ -66,7 +74,7 @@ def test_a_strict_dialect_gets_only_the_extensions_that_it_takes():
 
 def test_leading_system_messages_merge_and_later_ones_stay_in_place():
     request = sent(instructions="A", input=[said("developer", "B"), HI, said("system", "C")])
-    assert request["messages"] == [said("system", "A\n\nB"), HI, said("user", "C")]
+    assert request["messages"] == [said("system", "A\n\nB"), said("user", "hi\n\nC")]
 
 
 @pytest.mark.parametrize("dialect, field", [("ollama", "reasoning"), ("llamacpp", "reasoning_content")])
@@ -82,16 +90,103 @@ def test_a_turn_is_one_message_and_its_results_follow_it(dialect, field):
         HI,
         returned("b"),
     ]
-    _, turn, first, second, image, last = sent(dialect, input=items)["messages"]
+    _, turn, first, second, last = sent(dialect, input=items)["messages"]
     assert (turn[field], turn["content"], [c["id"] for c in turn["tool_calls"]]) == ("R", "T", ["a", "b"])
-    assert [first["tool_call_id"], second["tool_call_id"], last] == ["a", "b", HI]
-    assert image["content"][-1] == {"type": "image_url", "image_url": {"url": IMAGE["image_url"]}}
+    assert [first["tool_call_id"], second["tool_call_id"]] == ["a", "b"]
+    assert last["content"][1:] == [
+        {"type": "image_url", "image_url": {"url": IMAGE["image_url"]}},
+        {"type": "text", "text": "hi"},
+    ]
 
 
 def test_a_cut_off_call_does_not_poison_later_turns():
-    assert sent(input=[HI, called("a", '{"p":', status="incomplete"), HI])["messages"] == [HI, HI]
+    assert sent(input=[HI, called("a", '{"p":', status="incomplete"), HI])["messages"] == [
+        said("user", "hi\n\nhi")
+    ]
     _, turn, _ = sent(input=[HI, called("a", '{"p":'), returned("a")])["messages"]
     assert turn["tool_calls"][0]["function"]["arguments"] == r'{"invalid_arguments":"{\"p\":"}'
+
+
+def test_text_that_reasoning_interrupted_is_replayed_as_it_was_written():
+    deltas = [{"reasoning": "a"}, {"content": "Hel"}, {"reasoning": "b"}, {"content": "lo"}]
+    output = respond(stream_of(deltas)).body["output"]
+    turn = sent(input=[HI, *output, said("assistant", "Bye"), HI])["messages"][1]
+    assert (turn["reasoning"], turn["content"]) == ("ab", "Hello\nBye")
+
+
+def test_content_beside_calls_is_null_where_the_dialect_wants_it():
+    items = [HI, called("a"), returned("a"), said("assistant", "T"), called("b"), returned("b")]
+    for dialect, empty in (("nim", None), ("vllm", "")):
+        turns = sent(dialect, input=items)["messages"][1::2]
+        assert [turn["content"] for turn in turns] == [empty, "T"]
+
+
+def test_a_result_with_no_call_and_an_agents_message_are_user_text():
+    content = [
+        {"type": "input_text", "text": "Task:"},
+        {"type": "encrypted_content", "encrypted_content": "go"},
+    ]
+    items = [
+        {"type": "function_call_output", "name": "timer", "output": "rang"},
+        {"type": "agent_message", "author": "/a", "recipient": "/b", "content": content},
+    ]
+    text = "Output from timer:\nrang\n\nMessage from /a to /b:\nTask:\ngo"
+    assert sent(input=items)["messages"] == [said("user", text)]
+
+
+def encoded(value, version=1):
+    return f"thinkgate.state.{version}.{base64.urlsafe_b64encode(json.dumps(value).encode()).decode()}"
+
+
+def turn_with_state(state):
+    thought = {"type": "reasoning", "encrypted_content": state}
+    return sent(input=[HI, thought, said("assistant", "T"), HI])["messages"][1]
+
+
+def test_replayed_state_sets_only_its_own_fields():
+    state = encoded({"reasoning_details": [{"data": "x"}], "role": "system"})
+    assert turn_with_state(state) == said("assistant", "T") | {"reasoning_details": [{"data": "x"}]}
+
+
+@pytest.mark.parametrize(
+    "state",
+    [
+        "gAAAAAB-from-another-server",
+        "thinkgate.state.1.é",
+        encoded({"reasoning_details": [{"data": "x"}]})[:-6],
+        encoded({"reasoning_details": [{"data": "x"}]}, version=2),
+        encoded({"reasoning_details": [{"data": "x" * 2**22}]}),
+        encoded({"reasoning_details": [{"data": json.loads("[" * 300 + "]" * 300)}]}),
+        encoded({"reasoning_details": [1], "thinking_blocks": 1, "extra_content": [1]}),
+        encoded([]),
+    ],
+    ids=["foreign", "not-base64", "cut-short", "other-version", "long", "deep", "misshapen", "no-object"],
+)
+def test_state_that_cannot_be_used_is_ignored(state):
+    assert turn_with_state(state) == said("assistant", "T")
+
+
+def test_limits_on_thinking_reach_the_planner_on_a_strict_dialect():
+    body = {"model": "m", "input": "hi", "thinking": {"budget_tokens": 9}, "max_thinking_seconds": 2}
+    fields = read_response_request(body)
+    chat, _ = translate(body, fields, [], fields.input, DIALECTS["openai"])
+    assert (chat["thinking"], chat["max_thinking_seconds"]) == ({"budget_tokens": 9}, 2)
+
+
+@pytest.mark.parametrize(
+    "shape, fields",
+    [
+        *((ResponseFields, {"model": "m", name: [1, 1]}) for name in ("input", "tools", "include")),
+        (ResponseFields, {"model": "m", "tool_choice": {"type": "allowed_tools", "tools": [1, 1]}}),
+        (InputMessage, {"role": "user", "content": [1, 1]}),
+        (InputReasoning, {"summary": [1, 1]}),
+        (ToolList, {"tools": [1, 1]}),
+    ],
+)
+def test_checking_a_list_stops_at_its_first_bad_entry(shape, fields):
+    with pytest.raises(ValidationError) as refusal:
+        shape.model_validate(fields)
+    assert refusal.value.error_count() == 1
 
 
 def test_flat_names_are_short_legal_and_distinct():
@@ -169,7 +264,12 @@ def test_a_misshapen_request_names_its_field(fields, param):
 VALID = {
     "input": [
         said("user", [{"type": "input_text", "text": "x"}, IMAGE]),
-        {"type": "reasoning", "id": "r", "summary": [{"text": "R"}]},
+        {"type": "reasoning", "id": "r", "summary": [{"text": "R"}], "encrypted_content": "e"},
+        {
+            "type": "agent_message",
+            "author": "a",
+            "content": [{"type": "encrypted_content", "encrypted_content": "e"}],
+        },
         called("a"),
         returned("a", [IMAGE]),
         {
@@ -184,16 +284,6 @@ VALID = {
     "max_tokens": 5,
     "reasoning_effort": "low",
 }
-
-
-def spoiled(value, data):
-    """A copy with one value, at any depth, replaced by something of another shape."""
-    keys = list(value) if isinstance(value, dict) else range(len(value)) if isinstance(value, list) else []
-    if not keys or (value is not VALID and data.draw(st.integers(0, 3)) == 0):
-        return data.draw(st.sampled_from([None, 0, 1.5, True, "", "x", [], [None], [[]], {}, {"type": []}]))
-    copy, key = value.copy(), data.draw(st.sampled_from(keys))
-    copy[key] = spoiled(value[key], data)
-    return copy
 
 
 @given(st.data())

@@ -3,6 +3,8 @@
 from dataclasses import dataclass, field
 from typing import Any
 
+import orjson
+
 from proxy.core.codec import Json, loads
 from proxy.core.events import CallPart
 
@@ -22,6 +24,10 @@ class ToolCall:
     name: str = ""
     pieces: list[str] = field(default_factory=list)
     extras: Json = field(default_factory=dict)
+    # An earlier call has the same id, so this one may turn out to be that call sent again.
+    reuses_id: bool = False
+    # The latest piece gave the name and no arguments, so the next one may begin the arguments anew.
+    just_named: bool = False
 
     @property
     def arguments(self) -> str:
@@ -36,22 +42,52 @@ class ToolCalls:
     """The calls of one choice. A call is known by its id, then by its index."""
 
     def __init__(self) -> None:
-        self.calls: list[ToolCall] = []
-        self._latest: dict[Any, ToolCall] = {}  # by id, by index, and by both
+        self.received: list[ToolCall] = []  # A call that was sent twice is here twice.
+        self._latest: dict[Any, ToolCall] = {}  # The keys are ids, indexes, and pairs of both.
+
+    @property
+    def calls(self) -> list[ToolCall]:
+        """The calls, less any that repeats an earlier one's id, name and arguments. Ask at the end."""
+        reused = {call.id for call in self.received if call.reuses_id}
+        seen: dict[tuple[str, str], set[str | bytes]] = {}
+        distinct = []
+        for call in self.received:
+            if call.id in reused:
+                earlier = seen.setdefault((call.id, call.name), set())
+                arguments = _comparable(call.arguments)
+                if earlier and (arguments in earlier or not call.pieces):
+                    continue
+                earlier.add(arguments)
+            distinct.append(call)
+        return distinct
 
     def add(self, part: CallPart) -> ToolCall:
         call = self._candidate(part)
         if call is None or _starts_another(call, part):
-            call = ToolCall(part.index)
-            self.calls.append(call)
+            call = self._begin(part.index, part.id, "")
+        elif call.just_named and part.arguments.lstrip()[:1] == "{" and call.looks_whole:
+            call = self._begin(call.index, call.id, call.name)
         call.id = call.id or part.id
         if part.name != call.name and not call.pieces:
             call.name += part.name
         call.name = call.name or part.name
+        call.just_named = bool(part.name) and not part.arguments
         if part.arguments:
             call.pieces.append(part.arguments)
         call.extras |= {key: value for key, value in part.raw.items() if value is not None}
-        self._latest[part.id] = self._latest[part.index] = self._latest[part.id, part.index] = call
+        call_id = part.id or call.id
+        self._latest[call_id] = self._latest[part.index] = self._latest[call_id, part.index] = call
+        return call
+
+    def continued_by(self, part: CallPart) -> ToolCall | None:
+        """The call that would get the arguments of any part like the one just added, if that is certain."""
+        call = self._candidate(part)
+        # Beside a name or another id, the arguments themselves decide whether a new call begins.
+        return call if call and not part.name and part.id in ("", call.id) else None
+
+    def _begin(self, index: int | None, call_id: str, name: str) -> ToolCall:
+        call = ToolCall(index, call_id, name, reuses_id=bool(call_id) and call_id in self._latest)
+        self.received.append(call)
         return call
 
     def _candidate(self, part: CallPart) -> ToolCall | None:
@@ -59,16 +95,24 @@ class ToolCalls:
             return self._latest.get((part.id, part.index)) or self._latest[part.id]
         if part.index is not None and (part.index in self._latest or part.id or part.name):
             return self._latest.get(part.index)
-        return self.calls[-1] if self.calls else None
+        return self.received[-1] if self.received else None
 
 
 def _starts_another(call: ToolCall, part: CallPart) -> bool:
-    """Ids can repeat (Ollama has 999) or be absent, and indexes can be reused."""
+    """Neither field decides alone: ids can repeat (Ollama has 999) or be absent, and so can indexes."""
     other_id = bool(part.id and call.id) and part.id != call.id
     other_index = part.index != call.index
     named_again = bool(part.name and call.name)
     if (other_id and part.name) or (named_again and other_index and part.name != call.name):
         return True
-    # Otherwise it takes a new header, and arguments that could not be more of the same.
+    # Otherwise it takes a new header, and arguments that could not continue those so far.
     new_header = other_id or (named_again and (other_index or not part.id or bool(part.arguments.strip())))
     return new_header and part.arguments.lstrip()[:1] in ("", "{") and call.looks_whole
+
+
+def _comparable(arguments: str) -> str | bytes:
+    """The arguments without their spacing and key order, which a backend may change when it repeats them."""
+    try:
+        return orjson.dumps(orjson.loads(arguments), option=orjson.OPT_SORT_KEYS)
+    except (orjson.JSONDecodeError, orjson.JSONEncodeError):
+        return arguments

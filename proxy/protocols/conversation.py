@@ -3,10 +3,13 @@
 Content comes in as chat content parts: `{"type": "text", ...}`, `{"type": "image_url", ...}` and so on.
 """
 
+from collections.abc import Iterator
 from dataclasses import dataclass, field
+from itertools import groupby
 
 from proxy.core.codec import Json
 from proxy.dialects.dialect import Dialect
+from proxy.protocols.backend_state import BackendState
 
 
 def text_part(text: str) -> Json:
@@ -37,22 +40,28 @@ class _Turn:
     text: list[str] = field(default_factory=list)
     calls: list[PastCall] = field(default_factory=list)
     results: list[tuple[str, list[Json]]] = field(default_factory=list)
+    state: BackendState = field(default_factory=BackendState)
+    written_last: list[str] | None = None  # This is `reasoning` or `text`.
+
+    def write(self, pieces: list[str], piece: str) -> None:
+        """Add to `reasoning` or `text`. Where the other interrupted it, it goes on just as it was written."""
+        if pieces and self.written_last is pieces:
+            pieces.append("\n")
+        pieces.append(piece)
+        self.written_last = pieces
 
     def messages(self, dialect: Dialect) -> list[Json]:
         assistant = self._assistant_message(dialect)
-        results = [
-            {"role": "tool", "tool_call_id": call_id, "content": text_in(parts)}
-            for call_id, parts in self.results
-        ]
-        return [assistant, *results] if assistant else results
-
-    def attachments(self) -> list[Json]:
-        """The media in the results. A tool message holds only text, so these go in a user message."""
+        messages = [assistant] if assistant else []
+        # Many templates leave the ids out, so the model can match results to calls only by their order.
+        place = {call.id: position for position, call in enumerate(self.calls)}
         attached = []
-        for call_id, parts in self.results:
+        for call_id, parts in sorted(self.results, key=lambda result: place.get(result[0], len(self.calls))):
+            messages.append({"role": "tool", "tool_call_id": call_id, "content": text_in(parts)})
             if media := media_in(parts):
                 attached += [text_part(f"The result of tool call {call_id} includes:"), *media]
-        return attached
+        # A tool message holds only text, so the media go in a user message after the results.
+        return [*messages, {"role": "user", "content": attached}] if attached else messages
 
     def _assistant_message(self, dialect: Dialect) -> Json | None:
         answered = {call_id for call_id, _ in self.results}
@@ -61,16 +70,24 @@ class _Turn:
         has_reasoning = self.reasoning and dialect.history_fields
         if not (calls or self.text or has_reasoning):
             return None
-        message: Json = {"role": "assistant", "content": "\n".join(self.text)}
+        message: Json = {"role": "assistant", "content": "".join(self.text)}
         if has_reasoning:
-            message[dialect.history_fields[0]] = "\n".join(self.reasoning)
+            message[dialect.history_fields[0]] = "".join(self.reasoning)
+        elif self.state.empty_reasoning and "reasoning_content" in dialect.history_fields:
+            message["reasoning_content"] = ""
+        if dialect.history_fields:
+            message |= self.state.block_fields()
         if calls:
             message["tool_calls"] = [self._chat_call(call) for call in calls]
+            if dialect.null_content_beside_calls:
+                message["content"] = message["content"] or None
         return message
 
     def _chat_call(self, call: PastCall) -> Json:
         function = {"name": call.name, "arguments": call.arguments}
-        return {"id": call.id, "type": "function", "function": function}
+        extra = self.state.extra_content.get(call.id)
+        extras = {} if extra is None else {"extra_content": extra}
+        return {"id": call.id, "type": "function", "function": function, **extras}
 
 
 class Conversation:
@@ -89,12 +106,16 @@ class Conversation:
     def add_user(self, parts: list[Json]) -> None:
         self._entries.append(parts)
 
-    def add_reasoning(self, text: str) -> None:
-        if text:
-            self._turn().reasoning.append(text)
+    def add_reasoning(self, text: str, encoded_state: str | None) -> None:
+        if text or encoded_state:
+            turn = self._turn()
+            turn.state.add_encoded(encoded_state or "")
+            if text:
+                turn.write(turn.reasoning, text)
 
     def add_answer(self, text: str) -> None:
-        self._turn().text.append(text)
+        turn = self._turn()
+        turn.write(turn.text, text)
 
     def add_call(self, call: PastCall) -> None:
         turn = self._turn_of[call.id] = self._turn()
@@ -107,14 +128,20 @@ class Conversation:
 
     def messages(self, dialect: Dialect) -> list[Json]:
         messages = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
+        # Some templates demand alternating roles. Neighbours from the assistant are one turn already.
+        for role, run in groupby(self._separate_messages(dialect), key=lambda message: message["role"]):
+            if role == "user":
+                messages.append(_user_message([message["content"] for message in run]))
+            else:
+                messages += run
+        return messages
+
+    def _separate_messages(self, dialect: Dialect) -> Iterator[Json]:
         for entry in self._entries:
             if isinstance(entry, _Turn):
-                messages += entry.messages(dialect)
-                if attached := entry.attachments():
-                    messages.append(_user_message(attached))
+                yield from entry.messages(dialect)
             else:
-                messages.append(_user_message(entry))
-        return messages
+                yield {"role": "user", "content": entry}
 
     def _last_turn(self) -> _Turn | None:
         last = self._entries[-1] if self._entries else None
@@ -129,6 +156,8 @@ class Conversation:
         return turn
 
 
-def _user_message(parts: list[Json]) -> Json:
-    """The content is a string where one will do, since every chat template takes that."""
-    return {"role": "user", "content": parts if media_in(parts) else text_in(parts)}
+def _user_message(contents: list[list[Json]]) -> Json:
+    """Several contents as one message. It is a string where one will do, since every template takes that."""
+    parts = [part for content in contents for part in content]
+    text = "\n\n".join(filter(None, map(text_in, contents)))
+    return {"role": "user", "content": parts if media_in(parts) else text}

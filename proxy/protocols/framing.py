@@ -12,7 +12,18 @@ Template = Callable[[tuple[Any, ...]], bytes]
 
 
 def encode(value: Any) -> bytes:
-    return dumps(value)
+    return escape_line_breaks(dumps(value))
+
+
+def escape_line_breaks(data: bytes) -> bytes:
+    """Escape three characters that JSON allows raw, but at which some clients split a stream into lines."""
+    if data.isascii():
+        return data
+    return (
+        data.replace(b"\xe2\x80\xa8", rb"\u2028")
+        .replace(b"\xe2\x80\xa9", rb"\u2029")
+        .replace(b"\xc2\x85", rb"\u0085")
+    )
 
 
 class Framing(ABC):

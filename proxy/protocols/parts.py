@@ -11,6 +11,7 @@ from typing import Literal, Protocol
 
 from proxy.core.events import CallPart, Delta, Ending, Repeater
 from proxy.core.tool_calls import ToolCall, ToolCalls, is_json
+from proxy.protocols.backend_state import StateCollector
 
 TextKind = Literal["reasoning", "text", "refusal"]
 
@@ -34,6 +35,10 @@ def collector(pieces: list[str]) -> Repeater:
     return collect
 
 
+def _discard(_count: bytes, _literal: bytes, _token: str) -> bytes:
+    return b""
+
+
 class Parts:
     def __init__(
         self,
@@ -43,6 +48,7 @@ class Parts:
         shows_reasoning: bool,
     ) -> None:
         """A writer with no `start_call` hears nothing of the calls until it asks, with `end_calls`."""
+        self.state = StateCollector(shows_reasoning)
         self._start_text = start_text
         self._start_call = start_call
         self._shows_reasoning = shows_reasoning
@@ -52,7 +58,9 @@ class Parts:
         self._calls = ToolCalls()
         self._call_parts: dict[ToolCall, Part] = {}
 
-    def add(self, delta: Delta) -> None:
+    def add(self, delta: Delta, whole: bool) -> None:
+        """Take the next delta of a stream, or the `whole` of a reply that did not stream."""
+        self.state.add_message(delta.message, whole)
         if delta.reasoning and self._shows_reasoning:
             self._add_text("reasoning", delta.reasoning)
         if delta.text:
@@ -64,18 +72,25 @@ class Parts:
 
     def repeater(self, delta: Delta) -> Repeater | None:
         """A shortcut for deltas that differ from the one just added only in their token, if one is safe."""
+        if self.state.has_blocks(delta.message):
+            return None
+        if delta.calls:
+            return self._call_repeater(delta.calls[0])
+        if delta.reasoning and not self._shows_reasoning:
+            return _discard
         part = self._open.get("text" if delta.text else "reasoning")
         return part.repeater() if part else None
 
     def release_blank_text(self) -> None:
         """At the end, make a part of the text that is only whitespace, unless it merely led up to a call."""
-        if self._blank["text"] and not self._calls.calls:
+        if self._blank["text"] and not self._calls.received:
             self._open_text("text")
 
     def end_calls(self, ending: Ending) -> list[tuple[ToolCall, bool]]:
         """Each call of the reply, and whether it is whole. One that is not whole was cut off."""
-        self._start_waiting_calls()
         calls = self._calls.calls
+        for call in calls[len(self._call_parts) :]:
+            self._open_call(call)
         return [(call, _is_whole(call, ending, last=call is calls[-1])) for call in calls]
 
     def _add_text(self, kind: TextKind, text: str) -> None:
@@ -90,6 +105,7 @@ class Parts:
         self._start_waiting_calls()
         part = self._start_text(kind)
         self._open = {kind: part}
+        self.state.reasoning_comes_back |= kind == "reasoning"
         part.add("".join(self._blank.pop(kind)))
 
     def _add_to_call(self, piece: CallPart) -> None:
@@ -100,10 +116,24 @@ class Parts:
         elif call.name and call.pieces:  # A name may come in pieces, and is whole once the arguments begin.
             self._start_waiting_calls()
 
+    def _call_repeater(self, piece: CallPart) -> Repeater | None:
+        call = self._calls.continued_by(piece)
+        if call is None:
+            return None
+        part = self._call_parts.get(call)
+        return part.repeater() if part else collector(call.pieces)
+
     def _start_waiting_calls(self) -> None:
-        if self._start_call is None:
-            return
-        for call in self._calls.calls[len(self._call_parts) :]:
+        received = self._calls.received
+        while self._start_call and len(self._call_parts) < len(received):
+            call = received[len(self._call_parts)]
+            if call.reuses_id:
+                # Only the end shows whether it is a repeat. Later calls wait too, to keep their order.
+                return
+            self._open_call(call)
+
+    def _open_call(self, call: ToolCall) -> None:
+        if self._start_call:
             self._open = {}
             part = self._call_parts[call] = self._start_call(call)
             if call.pieces:

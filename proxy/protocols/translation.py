@@ -8,6 +8,7 @@ from proxy.reasoning.budget import BUDGET_KEYS
 
 # Every backend takes these, or else the planner reads them and takes them out.
 _ALWAYS_PASSED = BUDGET_KEYS | {
+    "max_thinking_seconds",
     "model",
     "stream",
     "temperature",

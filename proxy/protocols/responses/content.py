@@ -6,6 +6,7 @@ from proxy.core.fields import read_fields
 from proxy.protocols.conversation import text_part
 from proxy.protocols.responses.fields import (
     AudioPart,
+    EncryptedPart,
     FilePart,
     ImagePart,
     RefusalPart,
@@ -17,6 +18,17 @@ from proxy.protocols.responses.fields import (
 
 def chat_parts(parts: list[Json], at: str) -> list[Json]:
     return [_chat_part(part, f"{at}[{position}]") for position, part in enumerate(parts)]
+
+
+def agent_parts(parts: list[Json], at: str) -> list[Json]:
+    """The content of a message between Codex's agents, in which an `encrypted_content` part is plain text."""
+    return [_agent_part(part, f"{at}[{position}]") for position, part in enumerate(parts)]
+
+
+def _agent_part(part: Json, at: str) -> Json:
+    if part.get("type") == "encrypted_content":
+        return text_part(read_fields(EncryptedPart, part, at).encrypted_content)
+    return _chat_part(part, at)
 
 
 def _chat_part(part: Json, at: str) -> Json:

@@ -2,7 +2,7 @@
 
 from proxy.core.codec import Json
 from proxy.core.events import Repeater
-from proxy.protocols.framing import Framing, Template, encode
+from proxy.protocols.framing import Framing, Template, encode, escape_line_breaks
 from proxy.protocols.parts import collector
 
 
@@ -37,7 +37,9 @@ class Emitter:
         def repeat(_count: bytes, literal: bytes, token: str) -> bytes:
             pieces.append(token)
             self._sequence += 1
-            return template((literal, self._sequence - 1))
+            return template(
+                (literal if literal.isascii() else escape_line_breaks(literal), self._sequence - 1)
+            )
 
         return repeat if self._streaming else collector(pieces)
 

@@ -7,6 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 from proxy.core.codec import Json
 from proxy.core.fields import Fields
 from proxy.protocols.chat.request import Reasoning
+from proxy.protocols.shapes import ListOf
 
 
 def _as_user_message(value: Any) -> Any:
@@ -23,7 +24,7 @@ def _as_typed_choice(value: Any) -> Any:
     return {"type": value} if isinstance(value, str) else value
 
 
-Content = Annotated[list[Json], BeforeValidator(_as_text_part)]
+Content = Annotated[ListOf[Json], BeforeValidator(_as_text_part)]
 
 
 class Typed(Fields):
@@ -37,7 +38,7 @@ class Named(Typed):
 
 class ToolChoice(Named):
     mode: Literal["auto", "none", "required"] = "auto"
-    tools: list[Named] = Field(default_factory=list)
+    tools: ListOf[Named] = Field(default_factory=list)
 
 
 class TextFormat(Fields):
@@ -60,16 +61,16 @@ class Routed(Fields):
 
 
 class ResponseFields(Routed):
-    input: Annotated[list[Json], BeforeValidator(_as_user_message)] | None = None
+    input: Annotated[ListOf[Json], BeforeValidator(_as_user_message)] | None = None
     instructions: str | None = None
     store: bool | None = None
     previous_response_id: str | None = None
-    tools: list[Json] | None = None
+    tools: ListOf[Json] | None = None
     tool_choice: Annotated[ToolChoice | None, BeforeValidator(_as_typed_choice)] = None
     parallel_tool_calls: bool | None = None
     text: Text | None = None
     reasoning: Reasoning | None = None
-    include: list[str] | None = None
+    include: ListOf[str] | None = None
     include_reasoning: bool | None = None
     top_logprobs: Annotated[int, Field(ge=0)] | None = None
     temperature: float | None = None
@@ -106,7 +107,7 @@ class ToolSearch(Fields):
 
 
 class ToolList(Fields):
-    tools: list[Json]
+    tools: ListOf[Json]
 
 
 class Namespace(Tool, ToolList):
@@ -145,8 +146,9 @@ class VideoPart(Fields):
 
 
 class InputReasoning(Fields):
-    summary: list[TextPart] | None = None
-    content: list[TextPart] | None = None
+    summary: ListOf[TextPart] | None = None
+    content: ListOf[TextPart] | None = None
+    encrypted_content: str | None = None
 
 
 class InputCall(Fields):
@@ -171,8 +173,19 @@ class InputSearch(Fields):
 
 
 class InputResult(Fields):
-    call_id: str
+    call_id: str | None = None  # Codex leaves it out when a tool speaks unasked.
+    name: str | None = None
     output: Content
+
+
+class InputAgentMessage(Fields):
+    author: str | None = None
+    recipient: str | None = None
+    content: Content
+
+
+class EncryptedPart(Fields):
+    encrypted_content: str
 
 
 class Reference(Fields):

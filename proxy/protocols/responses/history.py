@@ -4,8 +4,9 @@ from proxy.core.codec import Json, dumps, object_in
 from proxy.core.errors import bad_request
 from proxy.core.fields import read_fields
 from proxy.protocols.conversation import Conversation, PastCall, media_in, text_in, text_part
-from proxy.protocols.responses.content import chat_parts
+from proxy.protocols.responses.content import agent_parts, chat_parts
 from proxy.protocols.responses.fields import (
+    InputAgentMessage,
     InputCustomCall,
     InputFunctionCall,
     InputMessage,
@@ -38,6 +39,8 @@ class ItemReader:
         match kind := item.get("type") or "message":
             case "message":
                 self._add_message(read_fields(InputMessage, item, at), at)
+            case "agent_message":
+                self._add_agent_message(read_fields(InputAgentMessage, item, at), at)
             case "reasoning":
                 self._add_reasoning(read_fields(InputReasoning, item, at))
             case "function_call":
@@ -75,12 +78,17 @@ class ItemReader:
         else:
             self._conversation.add_answer(text_in(parts, ""))
 
+    def _add_agent_message(self, message: InputAgentMessage, at: str) -> None:
+        recipient = f" to {message.recipient}" if message.recipient else ""
+        heading = text_part(f"Message from {message.author or 'another agent'}{recipient}:")
+        self._conversation.add_user([heading, *agent_parts(message.content, f"{at}.content")])
+
     def _add_reasoning(self, item: InputReasoning) -> None:
         # Clients replay the same text in both forms, so only one is used.
         content, summary = (
             "\n".join(part.text for part in form or ()) for form in (item.content, item.summary)
         )
-        self._conversation.add_reasoning(content or summary)
+        self._conversation.add_reasoning(content or summary, item.encrypted_content)
 
     def _add_call(self, call_id: str, name: str, arguments: str, status: str | None) -> None:
         arguments = arguments if arguments.strip() else "{}"
@@ -92,7 +100,12 @@ class ItemReader:
         self._conversation.add_call(PastCall(call_id, name, arguments, cut_off))
 
     def _add_result(self, result: InputResult, at: str) -> None:
-        self._conversation.add_result(result.call_id, chat_parts(result.output, f"{at}.output"))
+        parts = chat_parts(result.output, f"{at}.output")
+        if result.call_id:
+            self._conversation.add_result(result.call_id, parts)
+        else:
+            # Backends refuse a tool message that answers no call.
+            self._conversation.add_user([text_part(f"Output from {result.name or 'a tool'}:"), *parts])
 
     def _add_found_tools(self, item: Json, at: str) -> None:
         found = Toolbox()

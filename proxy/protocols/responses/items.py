@@ -71,6 +71,9 @@ class ReasoningItem(_Item):
         empty = {"type": "summary_text", "text": ""}
         self._events.emit("reasoning_summary_part.added", self._at | {"part": empty})
 
+    def carry(self, state: str) -> None:
+        self._item["encrypted_content"] = state
+
     def close(self, status: str) -> None:
         text = self.summary.text
         summary = {"type": "summary_text", "text": text}
@@ -81,6 +84,17 @@ class ReasoningItem(_Item):
             "summary": [summary],
             "content": [{"type": "reasoning_text", "text": text}],
         }
+        self._announce("done")
+
+
+class StateItem(_Item):
+    """A reasoning item with no text. It carries the backend's state when no other is open to do so."""
+
+    def __init__(self, output: Output, state: str) -> None:
+        super().__init__(output, "reasoning", {"summary": [], "content": [], "encrypted_content": state})
+
+    def close(self) -> None:
+        self._item["status"] = "completed"
         self._announce("done")
 
 
@@ -102,6 +116,7 @@ class _OutputText(_GrowingText):
         self._at = at
         self._notes = notes
         self._logprobs: list[Json] = []
+        self._annotations: list[Json] = []
 
     def add(self, text: str) -> None:
         if logprobs := self._notes.take_logprobs():
@@ -112,9 +127,18 @@ class _OutputText(_GrowingText):
             super().add(text)
 
     def content(self) -> Json:
-        return {"type": "output_text", "text": self.text, "annotations": [], "logprobs": self._logprobs}
+        return {
+            "type": "output_text",
+            "text": self.text,
+            "annotations": self._annotations,
+            "logprobs": self._logprobs,
+        }
 
     def close(self) -> None:
+        self._annotations = self._notes.take_annotations(self.text)
+        for index, annotation in enumerate(self._annotations):
+            added = {"annotation_index": index, "annotation": annotation}
+            self._events.emit("output_text.annotation.added", self._at | added)
         self._events.emit("output_text.done", self._at | {"text": self.text, "logprobs": self._logprobs})
 
 

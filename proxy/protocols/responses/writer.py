@@ -12,7 +12,7 @@ from proxy.protocols.parts import Part, Parts, TextKind
 from proxy.protocols.responses.emitter import Emitter
 from proxy.protocols.responses.fields import ResponseFields
 from proxy.protocols.responses.ids import new_call_id
-from proxy.protocols.responses.items import CallItem, MessageItem, Output, ReasoningItem
+from proxy.protocols.responses.items import CallItem, MessageItem, Output, ReasoningItem, StateItem
 from proxy.protocols.responses.resource import ended_response
 from proxy.protocols.responses.text_notes import TextNotes
 from proxy.protocols.responses.tools import Toolbox
@@ -41,7 +41,7 @@ class ResponseWriter:
     def write(self, chunk: Chunk) -> bytes:
         for delta in chunk.deltas:
             self._notes.add(delta)
-            self._parts.add(delta)
+            self._parts.add(delta, chunk.whole)
         return self._events.take()
 
     def comment(self, raw: bytes) -> bytes:
@@ -61,11 +61,12 @@ class ResponseWriter:
         self._parts.release_blank_text()
         for call, is_whole in self._parts.end_calls(outcome.ending):
             item = self._call_items[call]
+            self._parts.state.add_call(item.call_id, call)
             if is_whole:
                 item.close()
             else:
                 item.abandon()
-        self._close_open("completed" if outcome.ending.status == "completed" else "incomplete")
+        self._close_with_state("completed" if outcome.ending.status == "completed" else "incomplete")
         return ended_response(self._response, self._output.items, outcome, now)
 
     def finish(self, response: Json) -> bytes:
@@ -79,16 +80,27 @@ class ResponseWriter:
             self._open = ReasoningItem(self._output)
             return self._open.summary
         if not isinstance(self._open, MessageItem):
-            self._close_open()
+            self._close_with_state()
             self._open = MessageItem(self._output, self._notes)
         return self._open.start_part(is_refusal=kind == "refusal")
 
     def _start_call(self, call: ToolCall) -> Part:
         call_id = call.id if call.id and call.id not in self._call_ids else new_call_id()
         self._call_ids.add(call_id)
-        self._close_open()
+        self._parts.state.add_call(call_id, call)
+        self._close_with_state()
         item = self._call_items[call] = CallItem(self._output, call, call_id, self._toolbox.find(call.name))
         return item
+
+    def _close_with_state(self, status: str = "completed") -> None:
+        """Close the open item, and send what the backend needs back so far, in that item or one more."""
+        state = self._parts.state.take()
+        if state and isinstance(self._open, ReasoningItem):
+            self._open.carry(state)
+            state = None
+        self._close_open(status)
+        if state:
+            StateItem(self._output, state).close()
 
     def _close_open(self, status: str = "completed") -> None:
         if self._open:
