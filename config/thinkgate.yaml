@@ -25,7 +25,12 @@ enforce: true         # false only forwards the budget, and reports an overrun
 slack_tokens: 8       # a backend with a budget of its own may run over by this many tokens,
 slack_ratio: 0.1      # or by this share of the budget if that is more, before it is cut
 closing_line: "\n\nI am out of thinking time, so I will answer now."
+cut_notice: null      # a line added to the reasoning that the client sees, after a cut
+cut_by: backend       # `thinkgate` withholds the budget from a backend whose own cut confuses the model
+continuation: auto    # the form of the call after a cut: field, inline or quoted; `none` never cuts
+strict_budget: false  # end a reply that cannot be cut, and refuse requests and routes that escape the budget
 think_opens_in_prompt: false  # the template writes <think>, so the reply has only </think>
+think_tags: null      # a pair of think tags that thinkgate does not know, such as ["<mull>", "</mull>"]
 
 # ---- Clients ----
 

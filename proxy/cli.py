@@ -8,13 +8,16 @@ import click
 from proxy import __version__
 from proxy.check.run import run_check
 from proxy.config.loading import CONFIG_VARIABLE, load_settings
-from proxy.config.settings import ENV_PREFIX, Settings
+from proxy.config.settings import Settings
 from proxy.core.codec import dumps
 from proxy.core.errors import StartupError
 from proxy.dialects.known import DIALECTS
 from proxy.server import process
 from proxy.telemetry.logs import configure_logs
 
+_config = click.option(
+    "--config", type=click.Path(path_type=Path), envvar=CONFIG_VARIABLE, help="A YAML file of settings."
+)
 _upstream_key = click.option("--upstream-key", metavar="KEY", help="The key to present to the backend.")
 _dialect = click.option("--dialect", metavar="NAME", help=f"auto (the default), {', '.join(DIALECTS)}.")
 _tokenizer = click.option(
@@ -40,9 +43,7 @@ def main() -> None:
 @main.command()
 @click.option("--upstream", metavar="URL", help="The model server, with or without /v1.")
 @click.option("--demo", is_flag=True, default=None, help="Use a built-in simulated backend instead.")
-@click.option(
-    "--config", type=click.Path(path_type=Path), envvar=CONFIG_VARIABLE, help="A YAML file of settings."
-)
+@_config
 @click.option("--host", metavar="HOST", help=f"The address to listen on. {_default('host')}")
 @click.option("--port", metavar="N", help=f"The port to listen on. {_default('port')}")
 @_dialect
@@ -77,23 +78,22 @@ def serve(config: Path | None, **flags: Any) -> None:
 
 
 @main.command()
-@click.option(
-    "--upstream", metavar="URL", required=True, envvar=f"{ENV_PREFIX}UPSTREAM", help="The model server."
-)
+@click.option("--upstream", metavar="URL", help="The model server.")
+@_config
 @click.option("--model", metavar="NAME", help="The model to ask.  [default: the first that it lists]")
 @_dialect
 @_upstream_key
 @_ca_file
 @_tokenizer
 @click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
-def check(model: str | None, as_json: bool, **flags: Any) -> None:
+def check(config: Path | None, model: str | None, as_json: bool, **flags: Any) -> None:
     """Test the three promises on a backend, alone and through thinkgate.
 
     It sends a few small real requests, and exits with 1 if a promise fails through thinkgate.
     """
     configure_logs("error", "auto")
     try:
-        settings = load_settings(_given(flags))
+        settings = load_settings(_given(flags), config)
         report = process.run(run_check(settings, model, lambda step: click.echo(step, err=True)))
     except StartupError as error:
         raise click.ClickException(str(error)) from None

@@ -5,7 +5,7 @@ import pytest
 from proxy.core.errors import ApiError
 from proxy.core.fields import put
 from proxy.reasoning.budget import SPELLINGS
-from tests.support.pure import plan
+from tests.support.pure import CLOSING, plan
 from tests.support.wire import HI
 
 
@@ -35,7 +35,15 @@ def test_the_first_spelling_wins_and_the_others_go(first):
         ("sglang", {"custom_params": {"thinking_budget": 5}}),
         ("dynamo", {"nvext": {"max_thinking_tokens": 5}}),
         ("nim", {"nvext": {"max_thinking_tokens": 5}}),
-        ("llamacpp", {"thinking_budget_tokens": 5, "reasoning_budget_tokens": 5, "timings_per_token": True}),
+        (
+            "llamacpp",
+            {
+                "thinking_budget_tokens": 5,
+                "reasoning_budget_tokens": 5,
+                "timings_per_token": True,
+                "reasoning_budget_message": f"{CLOSING}\n",
+            },
+        ),
         ("ollama", {}),
         ("trtllm", {"thinking_token_budget": 5}),
         ("openrouter", {"reasoning": {"max_tokens": 5}}),
@@ -111,7 +119,10 @@ def test_the_cap_goes_in_the_field_that_is_honoured(dialect, given, sent):
         ({"dialect": "ollama"}, 200),
         ({"refused": ["thinking_token_budget"]}, 200),
         ({"policy": {"answer_reserve": 50}, "max_tokens": 255}, 205),
-        ({"dialect": "trtllm"}, None),
+        ({"dialect": "trtllm"}, 220),
+        ({"dialect": "openai"}, None),
+        ({"policy": {"continuation": "none"}}, None),
+        ({"policy": {"continuation": "none", "strict_budget": True}}, 220),
         ({"policy": {"enforce": False}}, None),
         ({"n": 2}, None),
         ({"use_beam_search": True}, None),

@@ -5,6 +5,7 @@ from proxy.check.run import run_check
 from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
 from tests.support.backend import Stream
+from tests.support.model import Model
 from tests.support.process import free_port
 from tests.support.wire import stream_of, tokens, usage
 
@@ -46,9 +47,31 @@ async def test_a_promise_that_fails_through_thinkgate_fails_the_check(backend):
 async def test_a_model_that_does_not_reason_proves_nothing(backend):
     backend.script = model(thinks_for=0)
     report = await check(backend.url)
-    assert holds(report.through) == [None] * 3 and report.as_table().count("could not tell") == 6
+    assert holds(report.through) == [None] * 3 and report.as_table().count("could not tell") == 8
 
 
 async def test_an_unreachable_backend_is_one_message():
     with pytest.raises(StartupError, match="cannot be reached"):
         await check(f"http://127.0.0.1:{free_port()}")
+
+
+async def test_the_check_shows_the_form_and_fails_where_a_fixed_one_loses_the_thought(start_backend):
+    backend = await start_backend("someone")
+    backend.script = backend.probe_script = Model(keeps=("inline", "quoted"))
+    report = await check(backend.url)
+    assert (report.passed, report.as_json()["cut"]["form"]) == (True, "inline")
+    report = await check(backend.url, continuation="field")
+    assert not report.passed
+    assert "field form loses the thought" in report.as_table() and "continuation: auto" in report.as_table()
+
+
+async def test_a_backends_own_cut_that_leaks_fails_the_check(start_backend):
+    backend = await start_backend("someone")
+    backend.probe_script = model_ = Model()
+    leak = Stream(stream_of([*tokens("reasoning", 16), {"content": "hm</think>A"}], counts=usage(9, 20, 16)))
+    backend.script = lambda body: leak if "thinking_token_budget" in body else model_(body)
+    report = await check(backend.url)
+    assert (report.own_cut.holds, report.passed) == (
+        False,
+        False,
+    ) and "cut_by: thinkgate" in report.cut.advice

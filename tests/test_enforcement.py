@@ -6,9 +6,8 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from proxy.reasoning.budget import BudgetPolicy
 from proxy.reasoning.think_tags import ThinkSplitter
-from tests.support.pure import chat, count_words, respond
+from tests.support.pure import CLOSING, chat, count_words, respond
 from tests.support.wire import (
     HI,
     call,
@@ -24,7 +23,6 @@ from tests.support.wire import (
     usage,
 )
 
-CLOSING = BudgetPolicy().closing_line
 ANSWER = stream_of(
     [{"content": "A"}], counts=usage(60, 2, prompt_tokens_details={"cached_tokens": 59}), reply_id="cmpl-2"
 )
@@ -43,7 +41,6 @@ def test_a_cut_reads_as_one_reply():
         "max_tokens": 46,
         "continue_final_message": True,
         "add_generation_prompt": False,
-        "chat_template_kwargs": {"enable_thinking": False},
     }
     assert [joined(reply.events, name) for name in ("role", "reasoning", "content")] == [
         "assistant",

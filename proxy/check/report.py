@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from proxy.check.verdicts import BUDGET, Verdict
+from proxy.check.verdicts import BUDGET, CutVerdict, Verdict
 from proxy.core.codec import Json
 from proxy.dialects.dialect import Dialect
 
@@ -20,10 +20,12 @@ class Report:
     model: str
     alone: dict[str, Verdict]
     through: dict[str, Verdict]
+    own_cut: Verdict
+    cut: CutVerdict
 
     @property
     def passed(self) -> bool:
-        return all(verdict.holds is not False for verdict in self.through.values())
+        return all(verdict.holds is not False for verdict in (*self.through.values(), self.cut.verdict))
 
     def advice(self) -> list[str]:
         by_promise = {"budget": self.dialect.budget_advice, "usage": self.dialect.usage_advice}
@@ -38,11 +40,21 @@ class Report:
             "alone": {name: asdict(verdict) for name, verdict in self.alone.items()},
             "through_thinkgate": {name: asdict(verdict) for name, verdict in self.through.items()},
             "advice": self.advice(),
+            "cut": {
+                "alone": asdict(self.own_cut),
+                "through_thinkgate": asdict(self.cut.verdict),
+                "form": self.cut.form and self.cut.form.name,
+                "advice": self.cut.advice,
+            },
         }
 
     def as_table(self) -> str:
         rows = [("", f"{self.dialect.name} alone", "through thinkgate")]
         rows += [(title, str(self.alone[name]), str(self.through[name])) for name, title in _TITLES.items()]
+        rows.append(("A cut keeps the thought", str(self.own_cut), str(self.cut.verdict)))
         first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
         lines = [f"{title:{first}}   {alone:{second}}   {through}" for title, alone, through in rows]
-        return "\n".join([*lines, *(f"\nOn the server: {text}." for text in self.advice())])
+        lines += [f"\nOn the server: {text}." for text in self.advice()]
+        return "\n".join(
+            [*lines, *([f"\nIn thinkgate's settings: {self.cut.advice}."] if self.cut.advice else [])]
+        )

@@ -2,10 +2,11 @@
 
 import contextlib
 from collections.abc import Awaitable, Callable
+from dataclasses import replace
 
-from proxy.check.probes import QUESTION, WIDE_QUESTION, Prober, json_headers
 from proxy.check.report import Report
-from proxy.check.verdicts import BUDGET, Verdict, budget_verdict, usage_verdict
+from proxy.check.sampling import QUESTION, WIDE_QUESTION, Sampler, json_headers
+from proxy.check.verdicts import BUDGET, Sample, Verdict, budget_verdict, own_cut_verdict, usage_verdict
 from proxy.config.settings import Settings, UpstreamSettings
 from proxy.core.errors import ApiError, StartupError
 from proxy.server.gateway import Gateway
@@ -16,52 +17,67 @@ Progress = Callable[[str], None]
 
 
 async def run_check(settings: Settings, model: str | None, progress: Progress) -> Report:
-    gateway = Gateway(settings.model_copy(update={"store": "none", "api_key": []}))
+    if settings.demo:
+        raise StartupError("the check needs a real backend: give --upstream URL")
+    gateway = Gateway(_for_checking(settings))
     async with contextlib.AsyncExitStack() as stack:
         listening = stack.enter_context(bind("127.0.0.1", 0))
         await stack.enter_async_context(serving(gateway, listening))
         proxy = Backend(UpstreamSettings(url=url_of(listening)), settings)
         stack.push_async_callback(proxy.close)
 
-        upstream = gateway.router.upstreams[0]
         try:
+            upstream = gateway.router.route(model) if model else gateway.router.upstreams[0]
             model = model or await _first_model(upstream.backend)
             dialect = await upstream.detector.dialect(json_headers())
             progress(f"Checking {model!r} on {upstream.backend.name} ({dialect.name})")
-            alone = await _judge(
-                Prober(upstream.backend, upstream, dialect, model, settings), "alone", progress
-            )
-            through = await _judge(
-                Prober(proxy, upstream, dialect, model, settings), "through thinkgate", progress
-            )
+            direct = Sampler(upstream.backend, upstream, dialect, model, settings)
+            alone, limited = await _judge(direct, "alone", progress)
+            own_cut = own_cut_verdict(limited, alone["budget"])
+            proxied = replace(direct, target=proxy)
+            through, limited = await _judge(proxied, "through thinkgate", progress)
+            progress("  the forms of second call")
+            cut = await proxied.cut(limited)
         except ApiError as error:
             raise StartupError(f"the check cannot run: {error.message}") from None
-    return Report(upstream.backend.options.url, dialect, model, alone, through)
+    return Report(upstream.backend.options.url, dialect, model, alone, through, own_cut, cut)
+
+
+def _for_checking(settings: Settings) -> Settings:
+    """The same upstreams, less what would turn the check's requests away or change what they measure."""
+    plain = {"default_budget": None, "max_budget": None, "answer_reserve": None, "cut_notice": None}
+    upstreams = [entry.model_copy(update=plain) for entry in settings.upstreams]
+    return settings.model_copy(update={**plain, "upstreams": upstreams, "store": "none", "api_key": []})
 
 
 async def _first_model(backend: Backend) -> str:
     status, listing = await backend.ask("/v1/models", json_headers(), 10)
     for model in models_in(listing):
-        return str(model.get("id"))
+        if backend.serves(name := str(model.get("id"))):
+            return name
     advice = "give --upstream-key" if status in (401, 403) else "name one with --model"
     raise StartupError(f"{backend.name} lists no model (status {status}); {advice}")
 
 
-async def _judge(prober: Prober, side: str, progress: Progress) -> dict[str, Verdict]:
+async def _judge(sampler: Sampler, side: str, progress: Progress) -> tuple[dict[str, Verdict], Sample]:
+    """The verdict on each promise, and the reply that had a budget."""
     progress(f"  {side}: reasoning with no budget")
-    free = await prober.sample(QUESTION)
+    free = await sampler.sample(QUESTION)
+    limited = Sample(0, True, None)
 
     async def budget() -> Verdict:
-        return budget_verdict(free, await prober.sample(QUESTION, BUDGET), prober.settings.slack(BUDGET))
+        nonlocal limited
+        limited = await sampler.sample(QUESTION, BUDGET)
+        return budget_verdict(free, limited, sampler.upstream.backend.options.slack(BUDGET))
 
     async def usage() -> Verdict:
         # Some counts go wrong only outside ASCII, where only a tokenizer can judge them.
-        return usage_verdict([free, await prober.sample(WIDE_QUESTION)] if free.exact else [free])
+        return usage_verdict([free, await sampler.sample(WIDE_QUESTION)] if free.exact else [free])
 
     steps: dict[str, Callable[[], Awaitable[Verdict]]] = {
         "budget": budget,
         "usage": usage,
-        "ending": prober.ending,
+        "ending": sampler.ending,
     }
     verdicts = {}
     for name, step in steps.items():
@@ -70,4 +86,4 @@ async def _judge(prober: Prober, side: str, progress: Progress) -> dict[str, Ver
             verdicts[name] = await step()
         except ApiError as error:
             verdicts[name] = Verdict(False, f"error {error.status}, {error.message[:60]!r}")
-    return verdicts
+    return verdicts, limited

@@ -3,6 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from proxy.reasoning.forms import Form
+from proxy.reasoning.probing import Findings
+
 BUDGET = 16
 CAP = 16
 
@@ -17,6 +20,8 @@ class Sample:
     counted: int
     exact: bool
     reported: int | None
+    leaks: bool = False  # its answer holds a think tag
+    cut_by: str | None = None  # as thinkgate reported it
 
 
 @dataclass(frozen=True)
@@ -30,6 +35,7 @@ class Verdict:
 
 
 _NO_REASONING = Verdict(None, "the model did not reason")
+_NEVER_CUT = "set `continuation: none`, with `strict_budget: true` if the budget matters more than the answer"
 
 
 def budget_verdict(free: Sample, limited: Sample, slack: int) -> Verdict:
@@ -41,6 +47,42 @@ def budget_verdict(free: Sample, limited: Sample, slack: int) -> Verdict:
     if free.counted <= most:
         return Verdict(None, f"it needs only {free.counted} tokens")
     return Verdict(True, f"{limited.counted} tokens")
+
+
+@dataclass(frozen=True)
+class CutVerdict:
+    verdict: Verdict
+    form: Form | None  # of the call that follows a cut by thinkgate
+    advice: str | None = None  # the setting that would help
+
+
+def cut_verdict(limited: Sample, forms: Sequence[Form], found: Findings) -> CutVerdict:
+    """`forms` are what thinkgate would use, and `found` is what probing every form showed."""
+    advice: str | None
+    form, best = next(iter(forms), None), next(iter(found.working), None)
+    if form and (fault := found.faults.get(form)):
+        advice = f"set `continuation: auto`, as the {best.name} form works" if best else _NEVER_CUT
+        return CutVerdict(Verdict(False, f"the {form.name} form {fault}"), form, advice)
+    if limited.leaks and limited.cut_by == "backend":
+        advice = "set `cut_by: thinkgate`" if best else "raise the budget"
+        return CutVerdict(Verdict(False, "after the backend's own cut, the model thinks on"), form, advice)
+    if limited.leaks and limited.cut_by:
+        advice = _NEVER_CUT if form and form.name == "quoted" else "set `continuation: quoted`"
+        return CutVerdict(Verdict(False, f"the model thinks on in its answer (form: {form})"), form, advice)
+    if form is None:
+        advice = None if limited.cut_by else "set `strict_budget: true` to end such replies at the budget"
+        return CutVerdict(
+            Verdict(None, "no form of second call is in use, so thinkgate does not cut"), None, advice
+        )
+    if form not in found.working:
+        return CutVerdict(Verdict(None, f"the probes got no answer (form: {form})"), form)
+    return CutVerdict(Verdict(True, f"form: {form}"), form)
+
+
+def own_cut_verdict(limited: Sample, budget: Verdict) -> Verdict:
+    if not budget.holds:
+        return Verdict(None, "it made no cut")
+    return Verdict(not limited.leaks, "the model thinks on" if limited.leaks else "no tag in the answer")
 
 
 def usage_verdict(samples: Sequence[Sample]) -> Verdict:

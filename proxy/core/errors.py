@@ -36,6 +36,11 @@ class ApiError(Exception):
         self.quotes_backend = quotes_backend
 
     @property
+    def is_refusal(self) -> bool:
+        """Whether the request's shape was refused, so that another shape may be accepted."""
+        return self.status in (400, 422) and self.code != CONTEXT_OVERFLOW
+
+    @property
     def failure_code(self) -> str:
         """One of the four codes by which clients decide whether to retry."""
         if self.code == CONTEXT_OVERFLOW:

@@ -11,6 +11,7 @@ from proxy.core.errors import ApiError
 Status = Literal["completed", "incomplete", "failed"]
 CountSource = Literal["backend", "tokenizer", "estimate"]
 BudgetOutcome = Literal["within", "cut", "overrun"]
+CutReason = Literal["budget", "loop", "time"]
 
 Rank = TypeVar("Rank")
 
@@ -41,6 +42,10 @@ class Delta:
     refusal: str = ""
     calls: Sequence[CallPart] = ()
 
+    @property
+    def ends_reasoning(self) -> bool:
+        return bool(self.finish or self.calls or self.refusal or self.text.strip())
+
 
 @dataclass(slots=True)
 class Chunk:
@@ -54,6 +59,7 @@ class Chunk:
     deltas: list[Delta]
     usage: Json | None = None
     whole: bool = False
+    awaits_report: bool = False  # the reply may turn out to have been cut, which its last chunk should say
 
 
 @dataclass(slots=True, frozen=True)
@@ -73,6 +79,12 @@ class Ending:
 
 
 @dataclass(slots=True, frozen=True)
+class Cut:
+    by: Literal["thinkgate", "backend"]
+    reason: CutReason
+
+
+@dataclass(slots=True, frozen=True)
 class Outcome:
     """How a reply ended and what it used. `usage` has the shape of chat completions."""
 
@@ -83,10 +95,11 @@ class Outcome:
     source: CountSource | None = None
     budget: int | None = None
     budget_outcome: BudgetOutcome | None = None
+    cut: Cut | None = None
 
     @property
     def intervened(self) -> bool:
-        return self.usage_repaired or self.budget is not None
+        return self.usage_repaired or self.budget is not None or self.cut is not None
 
     def report(self) -> Json:
         """The `thinkgate` object of a reply."""
@@ -95,6 +108,7 @@ class Outcome:
             "reasoning_tokens_source": self.source,
             "budget": self.budget,
             "budget_outcome": self.budget_outcome,
+            **({"cut": {"by": self.cut.by, "reason": self.cut.reason}} if self.cut else {}),
         }
 
 
@@ -107,11 +121,13 @@ def identity(body: Json) -> Json:
     return {key: value for key, value in body.items() if key in ("id", "created", "model")}
 
 
-def own_chunk(head: Json, index: int, message: Json, reasoning: str = "", text: str = "") -> Chunk:
+def own_chunk(
+    head: Json, index: int, message: Json, reasoning: str = "", text: str = "", finish: str | None = None
+) -> Chunk:
     """A chunk of thinkgate's making."""
-    choice = {"index": index, "delta": message, "finish_reason": None}
+    choice = {"index": index, "delta": message, "finish_reason": finish}
     body = {**head, "object": "chat.completion.chunk", "choices": [choice]}
-    return Chunk(body, None, [Delta(index, choice, message, reasoning, text)])
+    return Chunk(body, None, [Delta(index, choice, message, reasoning, text, finish)])
 
 
 # Makes the client's bytes for one more token. It is given the frame's running count as JSON (empty if

@@ -5,6 +5,8 @@ from dataclasses import dataclass
 from proxy.core.codec import Json
 from proxy.core.fields import count_at
 
+CHAT_PATH = "/v1/chat/completions"
+
 
 @dataclass(frozen=True)
 class TokenizeRoute:
@@ -20,6 +22,17 @@ class TokenizeRoute:
     def count(reply: Json) -> int | None:
         tokens = reply.get("tokens")
         return len(tokens) if isinstance(tokens, list) else count_at(reply, "count")
+
+
+@dataclass(frozen=True)
+class RenderRoute:
+    """Where a chat request is turned into its prompt, with nothing generated."""
+
+    path: str
+    prompt_at: str  # the field of the last reply that holds the prompt
+    options: tuple[tuple[str, bool | int], ...] = ()
+    omits: tuple[str, ...] = ()  # fields of a chat request that this route refuses
+    detokenize: str | None = None  # if `path` answers with tokens, the route that makes text of them
 
 
 @dataclass(frozen=True)
@@ -56,22 +69,30 @@ class Dialect:
     budget_fields: tuple[str, ...] = ()
     budget_excludes: tuple[str, ...] = ()
     budget_refusal_hint: str | None = None  # how it refuses a budget without naming the field
+    closing_line_field: str | None = None  # for the text with which it ends reasoning that it cuts itself
+    thinking_switch: str = "chat_template_kwargs.enable_thinking"
     only_cap_field: str | None = None
     takes_temperature: bool = True
     rejects: tuple[str, ...] = ()
     extensions: frozenset[str] | None = None  # the extra root fields it takes; None if it takes any
+    may_be_strict: bool = False  # it might refuse any field that is not OpenAI's
     history_fields: tuple[str, ...] = ("reasoning_content", "reasoning")  # the first is preferred
     null_content_beside_calls: bool = False  # it refuses "" as the content of a message with tool calls
     takes_pdf: bool = False
 
     # Counting
+    shows_reasoning: bool = True
     tokenize: TokenizeRoute | None = None
     running_count: RunningCount | None = None
     streamed_count_is_chunks: bool = False
 
     # Continuing after a cut
-    can_continue: bool = True
-    continues_inline: bool = False
+    can_continue: bool = True  # it can go on from an unfinished assistant message
+    continues_inline: bool = False  # it reads only that message's content
+    continues_with_thinking_on: bool = False  # otherwise its parser takes the answer for more reasoning
+    format_needs_thinking_off: bool = False  # otherwise it waits for reasoning before it applies the format
+    render: RenderRoute | None = None
+    loaded_models_route: str | None = None  # lists the context sizes, past which it drops messages silently
     pause_before_continuing: float = 0.0
 
     closes_after_stream: bool = False

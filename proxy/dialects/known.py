@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from proxy.dialects.dialect import Dialect, RunningCount, TokenizeRoute
+from proxy.dialects.dialect import CHAT_PATH, Dialect, RenderRoute, RunningCount, TokenizeRoute
 
 _CONTINUOUS_USAGE = RunningCount(
     "stream_options.continuous_usage_stats", "usage", "completion_tokens", ("prompt_tokens",)
@@ -14,7 +14,7 @@ _SAMPLING = frozenset(
     repetition_penalty seed skip_special_tokens stop top_k""".split()  # noqa: SIM905
 )
 
-GENERIC = Dialect("generic", budget_fields=("thinking_token_budget",))
+GENERIC = Dialect("generic", budget_fields=("thinking_token_budget",), may_be_strict=True)
 
 _ALL = (
     Dialect(
@@ -26,6 +26,7 @@ _ALL = (
         tokenize=_VLLM_TOKENIZE,
         running_count=_CONTINUOUS_USAGE,
         streamed_count_is_chunks=True,
+        render=RenderRoute("/tokenize", "prompt", detokenize="/detokenize"),
         budget_advice="start vLLM with --reasoning-parser, and without speculative decoding",
         usage_advice="use vLLM 0.28 or later with --reasoning-parser; no flag fixes its count outside ASCII",
     ),
@@ -36,6 +37,8 @@ _ALL = (
         tokenize=_VLLM_TOKENIZE,
         running_count=_CONTINUOUS_USAGE,
         continues_inline=True,
+        continues_with_thinking_on=True,
+        render=RenderRoute("/tokenize", "text", omits=("add_generation_prompt",), detokenize="/detokenize"),
         budget_advice="start SGLang with --enable-strict-thinking and --reasoning-parser",
         usage_advice="start a recent SGLang with --reasoning-parser",
     ),
@@ -60,11 +63,14 @@ _ALL = (
         "llamacpp",
         owned_by="llamacpp",
         budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
+        closing_line_field="reasoning_budget_message",
         history_fields=("reasoning_content",),
         tokenize=TokenizeRoute("/tokenize", "content", (("add_special", False),)),
         running_count=RunningCount(
             "timings_per_token", "timings", "predicted_n", ("cache_n", "prompt_n"), "cache_n"
         ),
+        continues_with_thinking_on=True,
+        render=RenderRoute("/apply-template", "prompt"),
         # Asked again at once, it picks another slot while the cached one is still being freed.
         pause_before_continuing=0.1,
         closes_after_stream=True,
@@ -73,8 +79,16 @@ _ALL = (
     Dialect(
         "ollama",
         telltale_route="/api/version",
+        thinking_switch="reasoning_effort",
         only_cap_field="max_tokens",
         history_fields=("reasoning",),
+        continues_with_thinking_on=True,
+        format_needs_thinking_off=True,
+        # The cap is for a version that does not know the debug field, and so would generate.
+        render=RenderRoute(
+            CHAT_PATH, "_debug_info.rendered_template", (("_debug_render_only", True), ("max_tokens", 1))
+        ),
+        loaded_models_route="/api/ps",
     ),
     Dialect(
         "trtllm",
@@ -93,6 +107,7 @@ _ALL = (
         hosts=("openrouter.ai",),
         budget_fields=("reasoning.max_tokens",),
         budget_excludes=("reasoning.effort", "reasoning_effort"),
+        thinking_switch="reasoning.enabled",
         history_fields=("reasoning", "reasoning_content"),
         takes_pdf=True,
         can_continue=False,
@@ -100,11 +115,13 @@ _ALL = (
     Dialect(
         "openai",
         hosts=("api.openai.com",),
+        thinking_switch="reasoning_effort",
         only_cap_field="max_completion_tokens",
         takes_temperature=False,
         rejects=("nvext", *_FOREIGN_CONTAINERS),
         extensions=frozenset({"logit_bias", "seed", "stop"}),
         history_fields=(),
+        shows_reasoning=False,
         takes_pdf=True,
         can_continue=False,
     ),

@@ -40,6 +40,7 @@ def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
         usage = {}
         for outcome in outcomes:
             _add(usage, outcome.usage or {})
+    cuts = [outcome.cut for outcome in outcomes if outcome.cut]
     status = worst([outcome.ending.status for outcome in outcomes], get_args(Status))
     return Outcome(
         ending=next(outcome.ending for outcome in outcomes if outcome.ending.status == status),
@@ -49,6 +50,7 @@ def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
         source=worst([outcome.source for outcome in outcomes], get_args(CountSource)),
         budget=outcomes[0].budget,
         budget_outcome=worst([outcome.budget_outcome for outcome in outcomes], get_args(BudgetOutcome)),
+        cut=min(cuts, key=lambda cut: cut.by != "thinkgate", default=None),
     )
 
 

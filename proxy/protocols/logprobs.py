@@ -4,7 +4,7 @@ from typing import Any
 
 from proxy.core.codec import Json
 from proxy.core.events import Delta
-from proxy.reasoning.think_tags import CLOSE
+from proxy.reasoning.think_tags import KNOWN_TAGS
 
 
 def answer_logprobs(delta: Delta) -> list[Json]:
@@ -15,8 +15,9 @@ def answer_logprobs(delta: Delta) -> list[Json]:
     if not delta.reasoning:
         return entries
     tokens = [str(entry.get("token")) for entry in entries]
-    if CLOSE in tokens:
-        return entries[tokens.index(CLOSE) + 1 :]
+    for tags in KNOWN_TAGS:
+        if tags.closing in tokens:
+            return entries[tokens.index(tags.closing) + 1 :]
     # The tag took several tokens, or none: keep as many from the end as spell the answer.
     start, missing = len(tokens), len(delta.text)
     while start and missing > 0:

@@ -1,12 +1,13 @@
 """Which thinking budget a request has."""
 
-from typing import Annotated, Any, cast
+from typing import Annotated, Any, Literal, cast
 
 from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
 
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.core.fields import get
+from proxy.reasoning.think_tags import KNOWN_TAGS, Tags
 
 LARGEST_BUDGET = 2**31 - 1
 UNLIMITED = -1
@@ -33,6 +34,7 @@ def _not_boolean(value: Any) -> Any:
 
 
 Tokens = Annotated[int, Field(ge=0, le=LARGEST_BUDGET), BeforeValidator(_not_boolean)]
+Tag = Annotated[str, Field(pattern=r"^\S", max_length=100)]
 
 
 class BudgetPolicy(BaseModel):
@@ -49,7 +51,21 @@ class BudgetPolicy(BaseModel):
     slack_tokens: Tokens = 8
     slack_ratio: Annotated[float, Field(ge=0, le=100)] = 0.1
     closing_line: str = "\n\nI am out of thinking time, so I will answer now."
+    cut_notice: str | None = None
+    cut_by: Literal["backend", "thinkgate"] = "backend"
+    continuation: Literal["auto", "field", "inline", "quoted", "none"] = "auto"
+    strict_budget: bool = False
     think_opens_in_prompt: bool = False
+    think_tags: tuple[Tag, Tag] | None = None
+
+    @property
+    def known_tags(self) -> tuple[Tags, ...]:
+        return (Tags(*self.think_tags), *KNOWN_TAGS) if self.think_tags else KNOWN_TAGS
+
+    @property
+    def cuts(self) -> bool:
+        """Whether a reply may be cut and continued."""
+        return self.enforce and self.continuation != "none"
 
     def slack(self, budget: int) -> int:
         return max(self.slack_tokens, int(budget * self.slack_ratio))

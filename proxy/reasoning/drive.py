@@ -6,6 +6,7 @@ from typing import Protocol
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
+from proxy.reasoning.continuation import Options
 from proxy.reasoning.generation import Generation, State
 
 
@@ -17,6 +18,9 @@ class Link(Protocol):
 
     async def read(self, generation: Generation) -> None:
         """Feed it the call's reply, and pass its output on, until it stops. Raises ApiError."""
+
+    async def options(self, generation: Generation) -> Options:
+        """What the backend offers for a second call. Raises ApiError."""
 
     def hang_up(self) -> None: ...
 
@@ -33,8 +37,12 @@ async def drive(generation: Generation, link: Link) -> Outcome:
             try:
                 if generation.state is State.TO_SEND:
                     await link.send(generation.begin_call())
-                else:
+                elif generation.state is State.READING:
                     await link.read(generation)
+                else:
+                    if generation.must_not_run_on:
+                        link.hang_up()
+                    link.write(generation.resolve(await link.options(generation)))
             except ApiError as error:
                 link.write(generation.broke_off(error))
     finally:

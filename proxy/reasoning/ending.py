@@ -6,6 +6,7 @@ from proxy.core.fields import count_at
 from proxy.reasoning.reader import CallReader
 
 _COMPLETED = Ending("completed")
+OUT_OF_TOKENS = Ending("incomplete", "max_output_tokens", abrupt=True)
 
 
 def failed(error: ApiError) -> Ending:
@@ -24,7 +25,7 @@ def ending_of(call: CallReader, cap: int | None) -> Ending:
     if broken := reasons & {"abort", "error"}:
         return failed(bad_gateway(f"The backend gave up, with the finish reason `{min(broken)}`."))
     if "length" in reasons:
-        return Ending("incomplete", "max_output_tokens", abrupt=True)
+        return OUT_OF_TOKENS
     if "content_filter" in reasons:
         return Ending("incomplete", "content_filter")
     used = count_at(call.usage or {}, "completion_tokens") or 0

@@ -2,12 +2,18 @@
 
 import re
 from dataclasses import dataclass, field
+from typing import Any
 
-_PIECES = re.compile(r"[A-Za-z]{1,10}|\S|\n")
+from proxy.core.codec import Json
+
+_PIECES = re.compile(r"[A-Za-z]{1,10}|\S|\n+")
 _SAMPLE_CHARS = 16_384
 _BYTES_PER_WIDE_TOKEN = 3
 _TAGS_AND_END = 3
 _TOKENS_AROUND_A_CALL = 14
+_TOKENS_AROUND_A_MESSAGE = 4
+_TOKENS_OF_AN_IMAGE = 768
+_MEDIA = ("image_url", "input_audio", "video_url", "file")
 
 
 @dataclass(slots=True)
@@ -39,6 +45,24 @@ class Span:
 def text_tokens(text: str) -> int:
     """A guess from the text alone: a token for each word, digit, mark and wide character."""
     return len(_PIECES.findall(text))
+
+
+def prompt_tokens(request: Json) -> int:
+    """A guess at the size of a chat request's prompt."""
+    text, media = Span(), 0
+    pending: list[Any] = [request["messages"], request.get("tools")]
+    while pending:
+        value = pending.pop()
+        if isinstance(value, str):
+            text.add(f"{value} ")
+        elif isinstance(value, list):
+            pending += value
+        elif isinstance(value, dict) and value.get("type") in _MEDIA:
+            media += 1
+        elif isinstance(value, dict):
+            pending += value.values()
+    framing = (len(request["messages"]) + 1) * _TOKENS_AROUND_A_MESSAGE
+    return round(text.measure()[1]) + framing + media * _TOKENS_OF_AN_IMAGE
 
 
 def chunk_tokens(text: str) -> float:

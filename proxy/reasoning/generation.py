@@ -1,46 +1,43 @@
 """One reply, from the backend's bytes to the client's. It is a list of backend calls, and one state.
 
-    TO_SEND -> READING -> ENDED
-       ^----------'           the backend refused a field that thinkgate added, or a rule cut the reasoning
+    From      To        When
+    TO_SEND   READING   the last call in the list has been sent
+    READING   TO_SEND   the backend refused a field that thinkgate added, so the request goes without it
+    READING   HOLDING   a rule wants a cut, or a second call failed before the client saw any of it
+    HOLDING   TO_SEND   there is a form of second call to try
+    HOLDING   READING   there is none, so the reply runs on
+    HOLDING   ENDED     there is none, and the reply cannot or may not run on
+    READING   ENDED     the call is over
 
 A generation does no I/O. `drive` looks at its state and does what that asks for.
 """
 
-from collections.abc import Callable
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
 from proxy.core.codec import Json, loads
 from proxy.core.errors import ApiError, bad_gateway
-from proxy.core.events import Chunk, Writer, own_chunk
-from proxy.core.sse import SseParser
+from proxy.core.events import Chunk, Ending, Writer, own_chunk
+from proxy.core.sse import Frame
 from proxy.reasoning.accounting import Account
-from proxy.reasoning.continuation import continuation_request, stitch
-from proxy.reasoning.ending import ending_of, failed, has_finished
+from proxy.reasoning.call import Call
+from proxy.reasoning.continuation import Options, fits, keep_only_the_answer, second_request, stitch, suits
+from proxy.reasoning.ending import OUT_OF_TOKENS, ending_of, failed, has_finished
 from proxy.reasoning.estimate import chunk_tokens
+from proxy.reasoning.forms import Form, Style
 from proxy.reasoning.plan import Plan
-from proxy.reasoning.reader import CallReader
 from proxy.reasoning.repeats import Pattern, around_token
+from proxy.reasoning.rules import Decision
 from proxy.reasoning.watch import ChunkCounter, Watch
 
 _MOST_UNUSED_PATTERNS = 8
 
 
 class State(Enum):
-    TO_SEND = auto()  # the last call in the list has not been sent yet
-    READING = auto()  # its reply is being fed in
+    TO_SEND = auto()
+    READING = auto()
+    HOLDING = auto()  # nothing is read or written until `resolve` is told which forms there are
     ENDED = auto()
-
-
-@dataclass(slots=True)
-class Call:
-    request: Json
-    reader: CallReader
-    parser: SseParser
-    cap: int | None
-    continues: bool = False  # it is the call after a cut
-    error: ApiError | None = None
-    saw_done: bool = False
 
 
 class Generation:
@@ -54,6 +51,8 @@ class Generation:
         self._unused_patterns = 0
         self._mid_frame = False
         self._began = False  # a chunk has reached the writer
+        self._decision: Decision | None = None  # the cut that is being considered, or was made
+        self._own_ending: Ending | None = None  # where thinkgate ended the reply itself
         self.on_first_token: Callable[[], None] | None = None
         self.calls: list[Call] = []
         self._start(plan)
@@ -62,6 +61,14 @@ class Generation:
     def upstream_id(self) -> str | None:
         reply_id = self._first.reader.head.get("id") or self.call.reader.head.get("id")
         return reply_id if isinstance(reply_id, str) else None
+
+    @property
+    def may_need_cut(self) -> bool:
+        return bool(self._watch.rules) and self._first.reader.has_reasoned
+
+    @property
+    def style(self) -> Style:
+        return self._first.reader.style
 
     def begin_call(self) -> Json:
         """The request to send now."""
@@ -74,26 +81,16 @@ class Generation:
         if self._pattern and not self._mid_frame and (repeated := self._pattern.take(data)) is not None:
             self._unused_patterns = 0
             return repeated
-        out, parser = [], self.call.parser
-        try:
-            for raw, payload in parser.feed(data):
-                out.append(self._frame(raw, payload))
-                if self.stopped:
-                    break
-            else:
-                parser.check_size()
-        except ApiError as error:
-            out.append(self._end_call(error))
-        self._mid_frame = bool(self.call.parser.pending)
-        return b"".join(out)
+        return self._read(iter(self.call.parser.feed(data)))
 
     def feed_end(self) -> bytes:
         """Take the clean end of an event stream."""
-        parser = self.call.parser
-        if not self._began and parser.pending.startswith(b"{"):
-            return self.feed_whole(bytes(parser.pending))
+        call = self.call
+        if not call.reader.head and call.parser.pending.startswith(b"{"):
+            return self.feed_whole(bytes(call.parser.pending))
+        call.exhausted = True
         try:
-            out = self._frame(*parser.close())
+            out = self._frame(*call.parser.close())
         except ApiError as error:
             # Unless it is the backend's own error, this is a last frame that was cut short.
             return self._end_call(error) if error.quotes_backend else self.broke_off(error)
@@ -101,6 +98,7 @@ class Generation:
 
     def feed_whole(self, raw: bytes) -> bytes:
         """Take a reply that came as one JSON body."""
+        self.call.exhausted = True
         try:
             out = self._chunk(raw, raw, whole=True)
         except ApiError as error:
@@ -109,17 +107,35 @@ class Generation:
 
     def broke_off(self, error: ApiError) -> bytes:
         """The call broke off. That fails the reply, unless only the trailing usage was lost."""
+        if self.state is State.HOLDING:
+            return self._end(error)
         if self.stopped:
             return b""
         return self._end_call(None if has_finished(self.call.reader, self.plan.choices) else error)
 
+    def resolve(self, options: Options) -> bytes:
+        """Leave HOLDING: make the next call, or else run on or end."""
+        if form := self._next_form(options):
+            return self._continue_with(form)
+        if self.call.error:
+            return self._end(self.call.error)
+        if self.must_not_run_on:
+            return self._stop_at_the_limit()
+        return self._run_on()
+
+    @property
+    def must_not_run_on(self) -> bool:
+        """While HOLDING: whether `strict_budget` forbids any more of this call's reasoning."""
+        over_budget = self.call.form is not None or (self._decision and self._decision.reason == "budget")
+        return self.plan.is_strict and bool(over_budget)
+
     def account(self) -> Account:
-        first, last = self._first, self.call
-        ending = failed(last.error) if last.error else ending_of(last.reader, last.cap)
-        readers, cut_by = (
-            ([first.reader, last.reader], self._watch) if last.continues else ([last.reader], None)
-        )
-        return Account(self.plan, readers, cut_by, ending, self.upstream_id)
+        last = self.call
+        ending = self._own_ending or (failed(last.error) if last.error else ending_of(last.reader, last.cap))
+        # A second call that was given up for another form sent the client nothing, so it does not count.
+        second = last if last.form and not self._own_ending else None
+        cut = self._decision if last.form or self._own_ending else None
+        return Account(self.plan, self._first, second, self._watch, cut, ending, self.upstream_id)
 
     def _enter(self, state: State) -> None:
         self.state = state
@@ -128,34 +144,93 @@ class Generation:
     def _start(self, plan: Plan) -> None:
         self.plan = plan
         self._watch = Watch(plan, self._count_chunk)
-        self._first = self._add_call(
-            plan.body, CallReader(starts_inside=plan.starts_in_think_block), plan.cap
-        )
+        self._first = self._add_call(Call.first(plan, self._max_event_bytes))
 
-    def _add_call(self, request: Json, reader: CallReader, cap: int | None, continues: bool = False) -> Call:
-        self.call = Call(request, reader, SseParser(self._max_event_bytes), cap, continues)
-        self.calls.append(self.call)
+    def _add_call(self, call: Call) -> Call:
+        self.call, self._pattern, self._mid_frame = call, None, False
+        self.calls.append(call)
         self._enter(State.TO_SEND)
-        return self.call
+        return call
 
     def _end_call(self, error: ApiError | None = None) -> bytes:
-        self.call.error = error
-        if error and not self._began and len(self.calls) == 1 and (blamed := self.plan.blamed_by(error)):
+        call = self.call
+        if error and not self._began and not call.form and (blamed := self.plan.blamed_by(error)):
             self._start(self.plan.without(blamed))
-            return b""
-        self._enter(State.ENDED)
-        return b"".join(self._writer.write(chunk) for chunk in self.call.reader.held_back())
+        elif error and call.on_trial and error.is_refusal:
+            call.error = error
+            self._enter(State.HOLDING)
+        else:
+            return self._end(error)
+        return b""
 
-    def _cut(self) -> bytes:
-        first, spent = self._first, self._watch.spent
-        index, choice = next(iter(first.reader.choices.items()))
-        request = continuation_request(self.plan, "".join(choice.reasoning), choice.reasoning_field, spent)
-        self._add_call(
-            request, CallReader(continuation=True), first.cap and first.cap - spent, continues=True
+    def _end(self, error: ApiError | None) -> bytes:
+        call = self.call
+        call.error = error
+        unsent = [] if error else call.withheld
+        self._enter(State.ENDED)
+        return b"".join([self._writer.write(chunk) for chunk in (*unsent, *call.reader.held_back())])
+
+    def _next_form(self, options: Options) -> Form | None:
+        assert self._decision
+        watch, tried = self._watch, [call.form for call in self.calls]
+        if watch.answer_began or not fits(self.plan, watch.tokens_in(self._kept_thought()), options.context):
+            return None
+        return next((form for form in options.forms if form not in tried and suits(form, self.plan)), None)
+
+    def _kept_thought(self) -> str:
+        assert self._decision
+        return self._decision.keep("".join(self._watch.thought.pieces))
+
+    def _continue_with(self, form: Form) -> bytes:
+        is_the_cut, spent = self.call is self._first, self._watch.spent
+        request = second_request(self.plan, form, self._kept_thought(), self.style, spent)
+        self._add_call(Call.second(self.plan, self._max_event_bytes, request, form, spent))
+        return self._mark_the_cut() if is_the_cut else b""
+
+    def _mark_the_cut(self) -> bytes:
+        """Write the notice, if there is one, and close a think block that is open in the content."""
+        return b"".join(
+            map(self._writer.write, self._first.reader.ending_the_thought(self.plan.policy.cut_notice))
         )
-        if choice.reasoning_field or not choice.closing:
-            return b""
-        return self._writer.write(own_chunk(first.reader.head, index, {"content": choice.closing}))
+
+    def _stop_at_the_limit(self) -> bytes:
+        first = self._first.reader
+        out = self._mark_the_cut() if self.call is self._first and not self._watch.answer_began else b""
+        self._own_ending = OUT_OF_TOKENS
+        self._enter(State.ENDED)
+        last = own_chunk(first.head, next(iter(first.choices)), {}, finish="length")
+        last.awaits_report = True
+        return out + self._writer.write(last)
+
+    def _run_on(self) -> bytes:
+        call = self.call
+        withheld, call.withheld = call.withheld, []
+        self._enter(State.READING)
+        if call.form:
+            call.on_trial = False
+            out = b"".join(map(self._write, withheld))
+        else:
+            assert self._decision
+            self._watch.waive(self._decision)
+            out = self._take_first(withheld[0])
+        if not self.stopped:
+            out += self._read(call.unread)
+        return out + self._end_call() if call.exhausted and not self.stopped else out
+
+    def _read(self, frames: Iterator[Frame]) -> bytes:
+        out, call = [], self.call
+        try:
+            for raw, payload in frames:
+                out.append(self._frame(raw, payload))
+                if self.stopped:
+                    call.unread = frames
+                    break
+            else:
+                call.parser.check_size()
+        except ApiError as error:
+            out.append(self._end_call(error))
+        self._mid_frame = bool(self.call.parser.pending)
+        return b"".join(out)
 
     def _frame(self, raw: bytes, payload: bytes) -> bytes:
         if self._pattern and (repeated := self._pattern.take(raw)) is not None:
@@ -175,16 +250,44 @@ class Generation:
             body = None
         if type(body) is not dict:
             raise bad_gateway("The backend sent something that is not a JSON object.")
+        self._pattern = None
+        chunk = self.call.reader.decode(body, raw, whole)
+        return self._take_second(chunk) if self.call.form else self._take_first(chunk)
+
+    def _take_first(self, chunk: Chunk) -> bytes:
+        watch, out = self._watch, b""
+        if watch.rules and not chunk.whole:
+            if decision := watch.judge(chunk):
+                self._decision, self.call.withheld = decision, [chunk]
+                self._enter(State.HOLDING)
+                return b""
+            if self.plan.policy.cut_notice and watch.backend_just_cut and self.style.field:
+                out = self._mark_the_cut()
+        self.call.reader.record(chunk)
+        return out + self._write(chunk)
+
+    def _take_second(self, chunk: Chunk) -> bytes:
+        """Chunks are withheld until one shows whether the model answers or thinks again."""
         call = self.call
-        chunk = call.reader.decode(body, raw, whole)
-        if call.continues:
-            stitch(chunk, self._first.reader.head)
-        elif self._watch.rules and self._watch.judge(chunk):
-            return self._cut()
-        self._remove_running_count(chunk)
+        stitch(chunk, self._first.reader.head)
         call.reader.record(chunk)
+        if not call.on_trial:
+            return self._write(chunk)
+        call.withheld.append(chunk)
+        if call.reader.has_reasoned:
+            self._enter(State.HOLDING)
+        elif call.has_shown_enough(chunk):
+            withheld, call.withheld, call.on_trial = call.withheld, [], False
+            for each in withheld:
+                keep_only_the_answer(each)
+            return b"".join(map(self._write, withheld))
+        return b""
+
+    def _write(self, chunk: Chunk) -> bytes:
         self._began = True
-        if self.on_first_token and any(d.reasoning or d.text or d.calls for d in chunk.deltas):
+        self._remove_running_count(chunk)
+        chunk.awaits_report = self.plan.budget is not None or self.call.form is not None
+        if self.on_first_token and any(d.reasoning.strip() or d.text or d.calls for d in chunk.deltas):
             self.on_first_token()
             self.on_first_token = None
         out = self._writer.write(chunk)
@@ -195,12 +298,12 @@ class Generation:
         """Where every frame differs in more than its token, as with logprobs, it soon stops looking."""
         if not chunk.raw or chunk.whole or self._unused_patterns > _MOST_UNUSED_PATTERNS or self._watch.rules:
             return None
-        if not (field := self.call.reader.token_field(chunk)):
+        if self.on_first_token or not (field := self.call.reader.token_field(chunk)):
             return None
         self._unused_patterns += 1
         delta = chunk.deltas[0]
         choice = self.call.reader.choices[delta.index]
-        tally = choice.answer.add if delta.text else choice.reasoning.append
+        tally = choice.add_answer if delta.text else choice.add_reasoning
         if (write := self._writer.repeater(chunk)) and (around := around_token(chunk, field)):
             return Pattern(*around, tally, write, self._max_event_bytes)
         return None
@@ -208,7 +311,7 @@ class Generation:
     def _remove_running_count(self, chunk: Chunk) -> None:
         """Remove it if the client did not ask for it. After a cut, it would cover only the second call."""
         running = self.plan.dialect.running_count
-        unwanted = running and (self.call.continues or running.switch in self.plan.added)
+        unwanted = running and (self.call.form or running.switch in self.plan.added)
         if running and unwanted and chunk.deltas and not chunk.whole and running.container in chunk.body:
             del chunk.body[running.container]
             chunk.raw = None

@@ -5,15 +5,19 @@ from collections.abc import Set
 from dataclasses import dataclass
 
 from proxy.core.codec import Json
-from proxy.core.errors import CONTEXT_OVERFLOW, ApiError
+from proxy.core.errors import ApiError, bad_request
 from proxy.core.fields import count_at, drop, get, put
 from proxy.dialects.dialect import Dialect
 from proxy.reasoning.budget import BUDGET_KEYS, SPELLINGS, BudgetPolicy, resolve_budget
+from proxy.reasoning.estimate import text_tokens
+from proxy.reasoning.switches import is_thinking_off
 
 CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 
 # Options that a backend will not stream, or that a second call would not reproduce.
 _UNCUTTABLE_OPTIONS = ("use_beam_search", "echo", "audio", "continue_final_message")
+# Servers differ on whether the tags and the newline after the first one count against a budget.
+_BUDGET_MARGIN = 2
 
 
 @dataclass(slots=True)
@@ -24,9 +28,10 @@ class Plan:
     policy: BudgetPolicy
     cap: int | None
     budget: int | None
-    cut_after: int | None  # None where no cut is possible
+    refused: Set[str]  # the fields to leave out, such as those that this backend would not take
     added: list[str]  # the fields that are thinkgate's doing
-    refused: Set[str]  # the fields that this backend would not take
+    sends_budget: bool
+    cut_after: int | None = None  # the reasoning tokens past which the budget cuts; None where it cannot
 
     @property
     def model(self) -> str:
@@ -37,30 +42,52 @@ class Plan:
         return self.body.get("n") or 1
 
     @property
+    def is_strict(self) -> bool:
+        return self.policy.strict_budget and self.budget is not None
+
+    @property
     def starts_in_think_block(self) -> bool:
         return (
             self.policy.think_opens_in_prompt
-            and get(self.body, "chat_template_kwargs.enable_thinking") is not False
+            and not is_thinking_off(self.body)
             and not _ends_with_assistant(self.body)
         )
 
+    @property
+    def backends_closing_line(self) -> str:
+        """The text with which the backend was asked to end a cut of its own, if any."""
+        line = self.dialect.closing_line_field and self.body.get(self.dialect.closing_line_field)
+        return line.strip() if isinstance(line, str) else ""
+
+    def tokens_of_closing_line(self, reasoning: str) -> int:
+        """About how many of the reasoning's tokens are the backend's closing line."""
+        line = self.backends_closing_line
+        return text_tokens(line) + _BUDGET_MARGIN if line and reasoning.rstrip().endswith(line) else 0
+
+    def ends_at_budget(self, reasoning: str, tokens: float) -> bool:
+        """Whether finished reasoning looks as if the backend cut it. No backend says so."""
+        if not self.sends_budget or self.budget is None:
+            return False
+        return bool(self.tokens_of_closing_line(reasoning)) or abs(tokens - self.budget) <= _BUDGET_MARGIN
+
     def blamed_by(self, error: ApiError) -> set[str]:
         """The added fields that a backend's refusal names."""
-        if error.status not in (400, 422) or error.code == CONTEXT_OVERFLOW:
+        if not error.is_refusal:
             return set()
         words = set(re.findall(r"\w+", f"{error.message} {error.param}"))
         blamed = {path for path in self.added if path.rpartition(".")[2] in words}
         blamed = blamed or {path for path in self.added if path.partition(".")[0] in words}
         if self.dialect.budget_refusal_hint in words:
             blamed |= set(self.dialect.budget_fields) & set(self.added)
-        return blamed
+        # A reply that does not stream could not be stopped at its budget.
+        return blamed - {"stream"} if self.is_strict else blamed
 
     def without(self, fields: Set[str]) -> "Plan":
         return make_plan(self.request, self.dialect, self.policy, self.refused | fields)
 
 
 def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str]) -> Plan:
-    """Plan a validated chat request. `refused` holds fields that this backend would not take."""
+    """Plan a validated chat request. Raises a 400 for a budget that cannot apply."""
     cap = count_at(request, "max_completion_tokens") or count_at(request, "max_tokens") or None
     budget = resolve_budget(request, policy, cap)
     body = respell(request, dialect, budget, refused)
@@ -68,23 +95,26 @@ def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Se
     if dialect.only_cap_field and cap:
         body = {key: value for key, value in body.items() if key not in CAP_FIELDS}
         body[dialect.only_cap_field] = cap
+    plan = Plan(request, body, dialect, policy, cap, budget, refused, added, sends_budget=bool(added))
 
-    def switch_on(path: str) -> None:
+    def add(path: str, value: bool | str = True) -> None:
         if path not in refused and not get(body, path):
-            put(body, path, True)
+            put(body, path, value)
             added.append(path)
 
-    cut_after = None
-    if budget is not None and policy.enforce and _can_cut(body, dialect, refused):
-        cut_after = budget + (policy.slack(budget) if added else 0)
+    if plan.sends_budget and dialect.closing_line_field and policy.closing_line:
+        # Without the newline, a real model sometimes thinks on in its answer.
+        add(dialect.closing_line_field, f"{policy.closing_line}\n")
+    if budget is not None and _can_be_watched(plan):
+        plan.cut_after = budget + (policy.slack(budget) if plan.sends_budget else 0)
         if (room := policy.room_to_think(cap)) is not None:
-            cut_after = min(cut_after, room)
-        switch_on("stream")
+            plan.cut_after = min(plan.cut_after, room)
+        add("stream")
         if dialect.running_count:
-            switch_on(dialect.running_count.switch)
+            add(dialect.running_count.switch)
     if body.get("stream"):
-        switch_on("stream_options.include_usage")
-    return Plan(request, body, dialect, policy, cap, budget, cut_after, added, refused)
+        add("stream_options.include_usage")
+    return plan
 
 
 def respell(request: Json, dialect: Dialect, budget: int | None, refused: Set[str] = frozenset()) -> Json:
@@ -109,16 +139,25 @@ def respell(request: Json, dialect: Dialect, budget: int | None, refused: Set[st
     return body
 
 
-def _can_cut(body: Json, dialect: Dialect, refused: Set[str]) -> bool:
-    return (
-        dialect.can_continue
-        and (bool(body.get("stream")) or "stream" not in refused)
-        and (body.get("n") or 1) == 1
-        and (count_at(body, "best_of") or 1) == 1
-        and body.get("prompt_logprobs") is None
-        and not any(body.get(option) for option in _UNCUTTABLE_OPTIONS)
-        and not _ends_with_assistant(body)
-    )
+def _can_be_watched(plan: Plan) -> bool:
+    policy, obstacle = plan.policy, _obstacle_to_a_cut(plan.body)
+    if plan.is_strict and obstacle:
+        raise bad_request(
+            f"`{obstacle}` rules out cutting the reasoning, and budgets are strict here.", obstacle
+        )
+    can_stream = plan.body.get("stream") or "stream" not in plan.refused
+    may_cut = policy.cuts and can_stream and not obstacle
+    return plan.dialect.shows_reasoning and (plan.is_strict or bool(may_cut))
+
+
+def _obstacle_to_a_cut(body: Json) -> str | None:
+    """The option of a request that makes a cut impossible."""
+    for option in ("n", "best_of"):
+        if (count_at(body, option) or 1) > 1:
+            return option
+    if body.get("prompt_logprobs") is not None:
+        return "prompt_logprobs"
+    return next(filter(body.get, _UNCUTTABLE_OPTIONS), "messages" if _ends_with_assistant(body) else None)
 
 
 def _ends_with_assistant(body: Json) -> bool:

@@ -1,38 +1,101 @@
 """Reading one backend call: each JSON body becomes a Chunk, and a tally is kept."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.core.codec import Json, dumps
+from proxy.core.codec import Json, dumps, object_in
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.events import CallPart, Chunk, Delta, identity, own_chunk
+from proxy.core.sse import SseParser
 from proxy.dialects.errors import from_body
 from proxy.reasoning.estimate import Span
-from proxy.reasoning.think_tags import CLOSE, LeadingTag, ThinkSplitter
+from proxy.reasoning.forms import Style
+from proxy.reasoning.think_tags import KNOWN_TAGS, LeadingTag, Tags, TagSpotter, ThinkSplitter
 
 
 @dataclass(slots=True)
 class Choice:
+    """The tally of one choice."""
+
     splitter: ThinkSplitter
+    spotter: TagSpotter | None  # looks for think tags in the answer
     reasoning_field: str | None = None  # None while the reasoning, if any, is inline
     reasoning: list[str] = field(default_factory=list)
+    has_reasoned: bool = False  # in more than whitespace
     answer: Span = field(default_factory=Span)
     calls: Span = field(default_factory=Span)
     closing: str = ""  # ends the inline think block, as far as the recorded chunks have opened one
     finishes: set[str] = field(default_factory=set)  # Dynamo can send two
 
+    def add_reasoning(self, text: str) -> None:
+        self.reasoning.append(text)
+        self.has_reasoned = self.has_reasoned or not text.isspace()
+
+    def add_answer(self, text: str) -> None:
+        self.answer.add(text)
+        if self.spotter:
+            self.spotter.feed(text)
+
 
 class CallReader:
-    __slots__ = ("_starts_inside", "_stray_tag", "choices", "head", "streamed", "usage")
+    """A `continuation` may open with a stray closing tag, which is dropped."""
 
-    def __init__(self, *, starts_inside: bool = False, continuation: bool = False) -> None:
-        self._starts_inside = starts_inside
-        self._stray_tag = LeadingTag(CLOSE) if continuation else None
+    __slots__ = (
+        "_known",
+        "_spots_tags",
+        "_starts_inside",
+        "_stray_tag",
+        "choices",
+        "head",
+        "streamed",
+        "usage",
+    )
+
+    def __init__(
+        self,
+        known: Sequence[Tags] = KNOWN_TAGS,
+        *,
+        starts_inside: bool = False,
+        continuation: bool = False,
+        spots_tags: bool = False,
+    ) -> None:
+        self._known, self._starts_inside, self._spots_tags = known, starts_inside, spots_tags
+        self._stray_tag = LeadingTag([pair.closing for pair in known]) if continuation else None
         self.choices: dict[int, Choice] = {}
         self.head: Json = {}  # the fields that name the reply
         self.usage: Json | None = None
         self.streamed = True
+
+    @property
+    def has_reasoned(self) -> bool:
+        return any(choice.has_reasoned for choice in self.choices.values())
+
+    @property
+    def has_answered(self) -> bool:
+        return any(choice.answer.chunks or choice.calls.chunks for choice in self.choices.values())
+
+    @property
+    def has_tag_in_answer(self) -> bool:
+        return any(choice.spotter and choice.spotter.seen for choice in self.choices.values())
+
+    @property
+    def style(self) -> Style:
+        choice = next(iter(self.choices.values()))
+        return Style(choice.reasoning_field, choice.splitter.tags)
+
+    def estimated_tokens(self) -> int:
+        """The tokens of a call that broke off before its usage. Each chunk is taken for one."""
+        return sum(len(c.reasoning) + c.answer.chunks + c.calls.chunks for c in self.choices.values())
+
+    def ending_the_thought(self, notice: str | None) -> Iterator[Chunk]:
+        """The chunks that mark a cut: the notice, and the closing tag of a block in the content."""
+        index, choice = next(iter(self.choices.items()))
+        if notice and (choice.reasoning_field or choice.closing.startswith(choice.splitter.tags.closing)):
+            line = f"\n\n{notice}" if choice.reasoning else notice
+            yield own_chunk(self.head, index, {choice.reasoning_field or "content": line}, reasoning=line)
+        if choice.closing and not choice.reasoning_field:
+            yield own_chunk(self.head, index, {"content": choice.closing})
 
     def decode(self, body: Json, raw: bytes, whole: bool) -> Chunk:
         """Interpret the next body; `record` then counts it. Raises the error that it reports or is."""
@@ -57,9 +120,9 @@ class CallReader:
         for delta in chunk.deltas:
             choice = self.choices[delta.index]
             if delta.reasoning:
-                choice.reasoning.append(delta.reasoning)
+                choice.add_reasoning(delta.reasoning)
             if delta.text:
-                choice.answer.add(delta.text)
+                choice.add_answer(delta.text)
             for part in delta.calls:
                 choice.calls.add(part.name + part.arguments)
             if delta.finish:
@@ -99,7 +162,8 @@ class CallReader:
             chunk.usage = chunk.usage or source["usage"]
         choice = self.choices.get(index)
         if choice is None:
-            choice = self.choices[index] = Choice(ThinkSplitter(self._starts_inside))
+            spotter = TagSpotter(self._known) if self._spots_tags else None
+            choice = self.choices[index] = Choice(ThinkSplitter(self._starts_inside, self._known), spotter)
 
         delta = Delta(index, source, message, finish=str(finish) if finish else None)
         if reasoning := message.get("reasoning_content") or message.get("reasoning"):
@@ -133,6 +197,32 @@ class CallReader:
             delta.text = choice.splitter.release() + delta.text
         else:
             delta.reasoning, delta.text = choice.splitter.feed(delta.text, last)
+
+
+class StreamReader:
+    """Reads a reply that goes to no client, such as a probe's, into a CallReader."""
+
+    def __init__(self, call: CallReader, max_event_bytes: int, *, until_it_thinks: bool = False) -> None:
+        self._call, self._parser, self._until_it_thinks = call, SseParser(max_event_bytes), until_it_thinks
+        self.stopped = False
+
+    def feed(self, data: bytes) -> bytes:
+        for raw, payload in self._parser.feed(data):
+            self._take(raw, payload, whole=False)
+        self._parser.check_size()
+        return b""
+
+    def close(self) -> None:
+        """Take the last frame, or the one JSON body with which a backend may answer instead."""
+        if (rest := bytes(self._parser.pending)).startswith(b"{"):
+            self._take(rest, rest, whole=True)
+        else:
+            self._take(*self._parser.close(), whole=False)
+
+    def _take(self, raw: bytes, payload: bytes, whole: bool) -> None:
+        if body := object_in(payload):
+            self._call.record(self._call.decode(body, raw, whole))
+            self.stopped = self._until_it_thinks and self._call.has_reasoned
 
 
 def _is_flat_error(body: Json, raw: bytes) -> bool:

@@ -1,9 +1,12 @@
 """The rules that decide when reasoning should be cut. Each gives its reason."""
 
+from collections.abc import Callable
 from dataclasses import dataclass, field
-from typing import Literal, Protocol
+from typing import Protocol
 
-CutReason = Literal["budget"]
+from proxy.core.events import CutReason
+
+_SPACE_AROUND_A_LINE = 8  # characters
 
 
 @dataclass(slots=True)
@@ -17,9 +20,12 @@ class Thought:
 @dataclass(frozen=True, slots=True)
 class Decision:
     reason: CutReason
+    keep: Callable[[str], str] = str  # from the reasoning so far, what the second call should be given
 
 
 class Rule(Protocol):
+    reason: CutReason
+
     def judge(self, thought: Thought, text: str, tokens: float) -> Decision | None:
         """Whether to cut before `text`, which would bring the thought to `tokens`."""
 
@@ -27,12 +33,28 @@ class Rule(Protocol):
 class BudgetRule:
     """Cuts at the first token too many, which spares a reply that ends right on its budget."""
 
-    __slots__ = ("_budget", "_cut_after", "_tolerated")
+    reason: CutReason = "budget"
 
-    def __init__(self, budget: int, cut_after: int, tolerated: int) -> None:
+    def __init__(self, budget: int, cut_after: int, tolerated: int, backends_closing_line: str) -> None:
         self._budget, self._cut_after, self._tolerated = budget, cut_after, tolerated
+        self._line = backends_closing_line
+        self._line_so_far: str | None = None
 
     def judge(self, thought: Thought, text: str, tokens: float) -> Decision | None:
         # A chunk of several tokens that begins inside the budget may end inside the slack.
         straddles = thought.tokens < self._budget and tokens <= self._tolerated
-        return None if tokens <= self._cut_after or straddles else Decision("budget")
+        if tokens <= self._cut_after or straddles or (self._line and self._is_closing_line(thought, text)):
+            return None
+        return Decision(self.reason)
+
+    def _is_closing_line(self, thought: Thought, text: str) -> bool:
+        """Whether the backend has cut the reasoning itself, and is writing the line that ends it."""
+        line, longest = self._line, len(self._line) + _SPACE_AROUND_A_LINE
+        if self._line_so_far is not None:
+            self._line_so_far += text
+            return len(self._line_so_far) <= longest and line.startswith(self._line_so_far.strip())
+        tail = ("".join(thought.pieces[-longest:]) + text)[-longest:]
+        # The line may have begun inside the slack, but it must take in the whole of this chunk.
+        endings = (tail[start:] for start in range(len(tail) - len(text) + 1))
+        self._line_so_far = next((ending for ending in endings if line.startswith(ending.strip())), None)
+        return self._line_so_far is not None

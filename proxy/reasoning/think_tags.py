@@ -1,53 +1,77 @@
 """Reasoning that arrives in the content, between tags that may be split anywhere."""
 
-OPEN, CLOSE = "<think>", "</think>"
+from collections.abc import Sequence
+from typing import NamedTuple
+
+
+class Tags(NamedTuple):
+    opening: str
+    closing: str
+
+
+THINK = Tags("<think>", "</think>")
+KNOWN_TAGS = (
+    THINK,
+    Tags("<seed:think>", "</seed:think>"),  # Seed-OSS
+    Tags("[THINK]", "[/THINK]"),  # Magistral
+    Tags("◁think▷", "◁/think▷"),  # Kimi-VL
+    Tags("<|channel>thought", "<channel|>"),  # Gemma 4
+)
 
 
 class LeadingTag:
-    """Holds the start of a text back until it is known whether a given tag opens it."""
+    """Holds the start of a text back until it is known whether one of some tags opens it."""
 
-    __slots__ = ("_blanks", "_tag", "found", "partial")
+    __slots__ = ("_blanks", "_tags", "found", "partial")
 
-    def __init__(self, tag: str) -> None:
-        self._tag = tag
+    def __init__(self, tags: Sequence[str]) -> None:
+        self._tags = tags
         self._blanks: list[str] = []
         self.partial = ""
-        self.found: bool | None = None
+        self.found: str | None = None  # the tag, or "" once it is known that there is none
 
     def feed(self, text: str, last: bool) -> str:
-        """The text that can be released: without the tag, if that is `found`."""
+        """The text that can be released: without the tag, if one is `found`."""
         if not self.partial:
             visible = text.lstrip()
             self._blanks.append(text[: len(text) - len(visible)])
             text = visible
         text = self.partial + text
-        if text.startswith(self._tag):
-            self.found = True
-            return text[len(self._tag) :]
-        if self._tag.startswith(text) and not last:
+        for tag in self._tags:
+            if text.startswith(tag):
+                self.found = tag
+                return text[len(tag) :]
+        if not last and any(tag.startswith(text) for tag in self._tags):
             self.partial = text
             return ""
-        self.found = False
+        self.found = ""
         return "".join(self._blanks) + text
 
 
 class ThinkSplitter:
-    """Splits one choice's content into the think block that opens it, and the answer."""
+    """Splits one choice's content into the think block that opens it, and the answer.
 
-    __slots__ = ("_opening", "_partial", "finished", "inside")
+    `known` has the pairs to look for. A block that the prompt opened ends with the first pair's tag.
+    """
 
-    def __init__(self, inside: bool) -> None:
-        self._opening = LeadingTag(OPEN)
-        self._partial = ""
+    __slots__ = ("_known", "_opening", "finished", "inside", "partial", "tags")
+
+    def __init__(self, inside: bool, known: Sequence[Tags] = KNOWN_TAGS) -> None:
+        self._known = known
+        self._opening = LeadingTag([pair.opening for pair in known])
+        self.tags = known[0]
+        self.partial = ""  # what may be the start of the closing tag
         self.inside = inside
         self.finished = False  # from here on, content is all answer
 
     def closing(self) -> str:
         """The content that would end the think block as it stands, if one has begun."""
         if self.inside:
-            return f"{CLOSE}\n\n"
-        begun = self._opening.found is None and self._opening.partial
-        return f"{OPEN.removeprefix(begun)}{CLOSE}\n\n" if begun else ""
+            return f"{self.tags.closing}\n\n"
+        if self._opening.found is not None or not (begun := self._opening.partial):
+            return ""
+        tags = next(pair for pair in self._known if pair.opening.startswith(begun))
+        return f"{tags.opening.removeprefix(begun)}{tags.closing}\n\n"
 
     def feed(self, content: str, last: bool = False) -> tuple[str, str]:
         """(reasoning, answer). With `last`, nothing is held back."""
@@ -55,19 +79,41 @@ class ThinkSplitter:
             content = self._opening.feed(content, last)
             if self._opening.found is None:
                 return "", ""
-            self.inside = self.inside or self._opening.found
+            if self._opening.found:
+                self.tags = next(pair for pair in self._known if pair.opening == self._opening.found)
+                self.inside = True
         if not self.inside:
             self.finished = True
             return "", content
 
-        reasoning, closed, answer = (self._partial + content).partition(CLOSE)
-        self._partial = ""
+        closing = self.tags.closing
+        reasoning, closed, answer = (self.partial + content).partition(closing)
+        self.partial = ""
         if closed:
             self.inside, self.finished = False, True
-        elif not last and (at := reasoning.rfind("<")) >= 0 and CLOSE.startswith(reasoning[at:]):
-            reasoning, self._partial = reasoning[:at], reasoning[at:]
+        elif not last and closing[0] in reasoning:
+            starts = range(max(0, len(reasoning) - len(closing) + 1), len(reasoning))
+            at = next((at for at in starts if closing.startswith(reasoning[at:])), len(reasoning))
+            reasoning, self.partial = reasoning[:at], reasoning[at:]
         return reasoning, answer
 
     def release(self) -> str:
         """Stop looking for a think block, and give back what was held."""
         return self._opening.feed("", last=True) if self._opening.found is None else ""
+
+
+class TagSpotter:
+    """Notices a think tag anywhere in a text that comes in pieces."""
+
+    __slots__ = ("_overlap", "_tags", "_tail", "seen")
+
+    def __init__(self, known: Sequence[Tags]) -> None:
+        self._tags = [tag for pair in known for tag in pair]
+        self._overlap = max(map(len, self._tags))
+        self._tail = ""
+        self.seen = False
+
+    def feed(self, text: str) -> None:
+        window = self._tail + text
+        self.seen = self.seen or any(tag in window for tag in self._tags)
+        self._tail = window[-self._overlap :]

@@ -7,7 +7,7 @@ there is one, and otherwise counts each chunk's text.
 from collections.abc import Callable
 
 from proxy.core.codec import Json
-from proxy.core.events import Chunk
+from proxy.core.events import Chunk, Delta
 from proxy.core.fields import count_at
 from proxy.reasoning.plan import Plan
 from proxy.reasoning.rules import BudgetRule, Decision, Rule, Thought
@@ -20,13 +20,17 @@ _MOST_OPENING_TOKENS = 2
 
 class Watch:
     def __init__(self, plan: Plan, count_chunk: ChunkCounter) -> None:
+        self._plan = plan
         self._running = plan.dialect.running_count
-        self._cap = plan.cap
         self._count_chunk = count_chunk
         self._opening: int | None = None
         self._counts: Json | None = None
-        self.rules = _rules_for(plan)  # none once the answer has begun
+        self.rules = _rules_for(plan)  # the watch is over when there are none
         self.thought = Thought()
+        self.answer_began = False
+        self.waived_budget = False
+        self.backend_cut = False  # the reasoning ended as if the backend had cut it
+        self.backend_just_cut = False  # and it ended with the chunk just judged
 
     @property
     def exact(self) -> bool:
@@ -38,6 +42,15 @@ class Watch:
         """The tokens generated up to the last chunk that was let through."""
         return round(self.thought.tokens) + (self._opening or 0)
 
+    def tokens_in(self, kept: str) -> int:
+        """The tokens in the part of the thought that a second call is given."""
+        return round(self.thought.tokens * len(kept) / (sum(map(len, self.thought.pieces)) or 1))
+
+    def waive(self, decision: Decision) -> None:
+        """The cut cannot be made, so stop asking the rule that wanted it."""
+        self.rules = [rule for rule in self.rules if rule.reason != decision.reason]
+        self.waived_budget = self.waived_budget or decision.reason == "budget"
+
     def usage_so_far(self) -> Json:
         return self._running.usage(self._counts) if self._running and self._counts else {}
 
@@ -46,9 +59,10 @@ class Watch:
         counts = chunk.body.get(self._running.container) if self._running else None
         if type(counts) is not dict:
             counts = None
+        self.backend_just_cut = False
         for delta in chunk.deltas:
-            if delta.finish or delta.calls or delta.refusal or delta.text.strip():
-                self.rules = []
+            if delta.ends_reasoning:
+                self._note_answer(delta)
             elif delta.reasoning:
                 tokens = self._tokens_with(delta.reasoning, counts)
                 if decision := self._ask_rules(delta.reasoning, tokens):
@@ -59,8 +73,18 @@ class Watch:
         self._counts = counts or self._counts
         return None
 
+    def _note_answer(self, delta: Delta) -> None:
+        if not (self.answer_began or delta.finish or delta.reasoning) and self.thought.pieces:
+            reasoning = "".join(self.thought.pieces)
+            self.backend_cut = self.backend_just_cut = self._plan.ends_at_budget(
+                reasoning, self.thought.tokens
+            )
+        self.answer_began = True
+        # A strict budget also covers reasoning that comes after the answer has begun.
+        self.rules = [rule for rule in self.rules if self._plan.is_strict and rule.reason == "budget"]
+
     def _ask_rules(self, text: str, tokens: float) -> Decision | None:
-        if self._cap is not None and self.spent >= self._cap:
+        if self._plan.cap is not None and self.spent >= self._plan.cap:
             return None  # a second call would have no tokens left to answer with
         return next(filter(None, (rule.judge(self.thought, text, tokens) for rule in self.rules)), None)
 
@@ -78,4 +102,5 @@ class Watch:
 def _rules_for(plan: Plan) -> list[Rule]:
     if plan.budget is None or plan.cut_after is None:
         return []
-    return [BudgetRule(plan.budget, plan.cut_after, plan.budget + plan.policy.slack(plan.budget))]
+    tolerated = plan.budget + plan.policy.slack(plan.budget)
+    return [BudgetRule(plan.budget, plan.cut_after, tolerated, plan.backends_closing_line)]

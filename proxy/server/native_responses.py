@@ -4,7 +4,6 @@ from aiohttp import web
 
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import ApiError
-from proxy.dialects.errors import from_reply
 from proxy.protocols.responses.native import NativeReply, native_request
 from proxy.reasoning.budget import resolve_budget
 from proxy.server.downstream import EventStream
@@ -24,9 +23,7 @@ async def relay_response(exchange: Exchange, upstream: Upstream, body: Json) -> 
     async def call(stream: EventStream | None) -> bytes:
         try:
             with deadline, await backend.send("POST", path, headers, data, reuse=reuse) as reply:
-                if not 200 <= reply.status < 300:
-                    said = await reply.read(settings.max_event_bytes, settings.idle_timeout)
-                    raise from_reply(reply.status, said, reply.headers.get("Retry-After"))
+                await backend.raise_for_status(reply)
                 exchange.adopt_headers(reply.headers)
                 if stream is None:
                     return native.feed_whole(await reply.read(settings.max_body_bytes, settings.idle_timeout))

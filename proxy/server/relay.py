@@ -18,6 +18,11 @@ from proxy.upstream.routing import Upstream
 _ROUNDABOUT = re.compile(r"(^|/)\.\.?(/|;|$)|//|\\|%2e|%2f|%5c|[\x00-\x1f]", re.IGNORECASE)
 # Relaying another spelling of thinkgate's own routes would be a way around the budget.
 _OWN_ROUTES = re.compile(r"/v1/(chat/completions(/batch)?|responses)/?(;.*)?", re.IGNORECASE)
+# The routes that are known to generate no text, which alone stay open under a strict budget.
+_GENERATES_NOTHING = re.compile(
+    r"(/v[12])?/(embeddings|rerank|score|classify|moderations|tokenize|detokenize|messages/count_tokens"
+    r"|responses/input_tokens|audio/(speech|transcriptions|translations)|images/\w+)"
+)
 
 
 class _Untouched:
@@ -53,6 +58,14 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
 async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = None) -> web.StreamResponse:
     request, settings = exchange.request, exchange.settings
     exchange.record.upstream = upstream.backend.name
+    may_generate = request.method not in ("GET", "HEAD", "DELETE") and not _GENERATES_NOTHING.fullmatch(
+        request.path
+    )
+    if may_generate and upstream.backend.options.strict_budget:
+        message = (
+            f"{request.rel_url.raw_path[:200]} is closed, since it has no budget and budgets are strict here."
+        )
+        raise ApiError(403, message, code="route_closed")
     body: Body = raw
     if raw is None and request.body_exists:
         body = (

@@ -21,7 +21,7 @@ from proxy.server.native_responses import relay_response
 async def create(exchange: Exchange) -> web.StreamResponse:
     body, _ = await exchange.read_json()
     upstream = exchange.route_to(read_fields(Routed, body).model)
-    if upstream.backend.options.responses == "relay":
+    if upstream.backend.options.responses == "relay" and not upstream.backend.options.strict_budget:
         return await relay_response(exchange, upstream, body)
 
     fields = read_response_request(body)

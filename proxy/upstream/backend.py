@@ -14,6 +14,7 @@ from yarl import URL
 from proxy.config.settings import Settings, UpstreamSettings
 from proxy.core.codec import Json, dumps_for_backend, object_in
 from proxy.core.errors import ApiError, StartupError, bad_gateway
+from proxy.dialects.errors import from_reply
 from proxy.upstream.connection import Body, Pool, Reply
 from proxy.upstream.pump import went_silent
 
@@ -77,6 +78,12 @@ class Backend:
                 raise went_silent(self.settings.idle_timeout) from None
             self._is_up = True
             return reply
+
+    async def raise_for_status(self, reply: Reply) -> None:
+        if not 200 <= reply.status < 300:
+            with reply:
+                body = await reply.read(self.settings.max_event_bytes, self.settings.idle_timeout)
+            raise from_reply(reply.status, body, reply.headers.get("Retry-After"))
 
     async def ask(
         self, path: str, headers: Headers, timeout: float, body: Json | None = None

@@ -97,6 +97,7 @@ class Reply:
     def __init__(self, response: aiohttp.ClientResponse, tap: Tap) -> None:
         self._response = response
         self._tap = tap
+        self._pump: Pump | None = None
         self.status = response.status
         self.headers = response.headers
 
@@ -114,8 +115,12 @@ class Reply:
         return "event-stream" in kind or (asked_for_one and "json" not in kind)
 
     async def pump(self, reader: Reader, sink: Sink, idle_timeout: float) -> None:
-        """Pass the body through `reader` to `sink`, until it ends or the reader stops."""
-        await Pump(self._response, self._tap, reader, sink).run(idle_timeout)
+        """Pass the body through `reader` to `sink`, until it ends or the reader stops.
+
+        A reader that has stopped may be started again, and a second call then goes on from there.
+        """
+        self._pump = self._pump or Pump(self._response, self._tap, reader, sink)
+        await self._pump.run(idle_timeout)
 
     async def read(self, limit: int, idle_timeout: float) -> bytes:
         content = self._response.content

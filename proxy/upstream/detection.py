@@ -1,6 +1,7 @@
 """Asking a backend what it is, and whether it is up."""
 
 import time
+from collections.abc import Callable
 
 from proxy.core.errors import ApiError
 from proxy.dialects.dialect import Dialect
@@ -13,8 +14,8 @@ _ANSWER_KEEPS_S = 1
 
 
 class Detector:
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, on_change: Callable[[], None]) -> None:
+        self._backend, self._on_change = backend, on_change
         self._fixed = DIALECTS.get(backend.options.dialect) or by_host(backend.host)
         self._found: Dialect | None = None
         self._found_after_outage = 0
@@ -31,6 +32,7 @@ class Detector:
             if found and found != self._found:
                 log.info("backend identified", upstream=self._backend.name, dialect=found.name)
             if found:
+                self._on_change()
                 self._found, self._found_after_outage = found, outages
         return self._found or GENERIC
 

@@ -6,16 +6,17 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from proxy.core.codec import Json, dumps_for_backend
-from proxy.dialects.errors import from_reply
+from proxy.dialects.dialect import CHAT_PATH
+from proxy.reasoning.continuation import Options
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.plan import Plan
+from proxy.reasoning.probing import Subject
 from proxy.telemetry.record import Record
 from proxy.upstream.backend import Headers
 from proxy.upstream.connection import Reply
+from proxy.upstream.probes import silent_context
 from proxy.upstream.pump import Sink
 from proxy.upstream.routing import Upstream
-
-CHAT_PATH = "/v1/chat/completions"
 
 
 @dataclass(slots=True)
@@ -53,9 +54,7 @@ class BackendLink:
             self._reply = reply = await self._upstream.backend.send(
                 "POST", CHAT_PATH + caller.query, caller.headers, data, reuse=reuse
             )
-            if not 200 <= reply.status < 300:
-                body = await reply.read(self._settings.max_event_bytes, self._settings.idle_timeout)
-                raise from_reply(reply.status, body, reply.headers.get("Retry-After"))
+            await self._upstream.backend.raise_for_status(reply)
         caller.adopt_headers(reply.headers)
 
     async def read(self, generation: Generation) -> None:
@@ -66,7 +65,7 @@ class BackendLink:
                 if not reply.is_event_stream(self._streams):
                     whole = await reply.read(settings.max_body_bytes, settings.idle_timeout)
                     return self.write(generation.feed_whole(whole))
-                generation.on_first_token = record.note_first_token
+                generation.on_first_token = lambda: self._on_first_token(generation)
                 await reply.pump(generation, self._sink, settings.idle_timeout)
             if not generation.stopped:
                 self.write(generation.feed_end())
@@ -74,6 +73,21 @@ class BackendLink:
                 await reply.let_end()
         finally:
             record.upstream_id = record.upstream_id or generation.upstream_id
+
+    async def options(self, generation: Generation) -> Options:
+        upstream, caller, plan = self._upstream, self._caller, generation.plan
+        if not plan.policy.cuts:
+            return Options()
+        subject = Subject.of(plan)
+        if failed_form := generation.call.form:
+            upstream.forms.distrust(subject, failed_form)
+        with caller.deadline:
+            forms = await upstream.forms.forms(
+                subject, plan.dialect, generation.style, caller.headers, caller.query
+            )
+            return Options(
+                forms, await silent_context(upstream.backend, plan.dialect, plan.model, caller.headers)
+            )
 
     def hang_up(self) -> None:
         if self._reply:
@@ -88,3 +102,11 @@ class BackendLink:
         return await self._upstream.counter.count(
             texts, plan.dialect.tokenize, plan.model, self._caller.headers
         )
+
+    def _on_first_token(self, generation: Generation) -> None:
+        caller, plan = self._caller, generation.plan
+        caller.record.note_first_token()
+        if generation.may_need_cut and not generation.call.form and plan.policy.cuts:
+            self._upstream.forms.start(
+                Subject.of(plan), plan.dialect, generation.style, caller.headers, caller.query
+            )

@@ -87,7 +87,7 @@ class Pump:
 
     async def run(self, idle_timeout: float) -> None:
         """Returns when the body ends or the reader stops."""
-        content = self._content
+        content, self._last_read = self._content, self._loop.time()
         while True:
             self._take_buffered()
             if self._reader.stopped or content.at_eof():

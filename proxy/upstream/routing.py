@@ -9,6 +9,7 @@ from proxy.core.errors import ApiError, bad_gateway
 from proxy.upstream.backend import Backend, Headers, models_in
 from proxy.upstream.counting import TokenCounter
 from proxy.upstream.detection import Detector
+from proxy.upstream.probes import FormMemory
 
 _LISTING_TIMEOUT_S = 5
 
@@ -18,6 +19,7 @@ class Upstream:
     backend: Backend
     detector: Detector
     counter: TokenCounter
+    forms: FormMemory
 
 
 class Router:
@@ -29,7 +31,10 @@ class Router:
     def open(self, settings: Settings) -> None:
         for options in settings.all_upstreams():
             self._backends.append(backend := Backend(options, settings))
-            self.upstreams.append(Upstream(backend, Detector(backend), TokenCounter(backend)))
+            forms = FormMemory(backend)
+            self.upstreams.append(
+                Upstream(backend, Detector(backend, forms.forget), TokenCounter(backend), forms)
+            )
         self._first_probes = [
             asyncio.create_task(each.detector.dialect(Headers())) for each in self.upstreams
         ]
@@ -37,6 +42,8 @@ class Router:
     async def close(self) -> None:
         for probe in self._first_probes:
             probe.cancel()
+        for upstream in self.upstreams:
+            upstream.forms.forget()
         for backend in self._backends:
             await backend.close()
 

@@ -34,6 +34,7 @@ class Backend:
         self.owner, self.models = owner, models
         self.script = says_ok
         self.seen, self.requests = [], []
+        self.probes, self.probe_script = [], None  # with no script, a probe gets a 503
         self.reached, self.hung_up = asyncio.Event(), asyncio.Event()
         self.written = 0
         self.listing_status = 200
@@ -58,10 +59,22 @@ class Backend:
 
     async def _tokenize(self, request):
         body = await request.json()
+        if "messages" in body:
+            return web.Response(status=404)
         return web.json_response({"tokens": (body.get("prompt") or body["content"]).split()})
+
+    async def _probed(self, request, body):
+        self.probes.append((request, body))
+        reply = self.probe_script(body) if self.probe_script else web.Response(status=503)
+        reply = await reply if asyncio.iscoroutine(reply) else reply
+        if isinstance(reply, Stream):
+            return await self._stream(request, reply)
+        return web.json_response(reply) if isinstance(reply, dict) else reply
 
     async def _scripted(self, request):
         raw = await request.read()
+        if "X-Thinkgate-Probe" in request.headers:
+            return await self._probed(request, json.loads(raw))
         self.requests.append((request, raw))
         self.seen.append(json.loads(raw) if raw.startswith(b"{") else {})
         self.reached.set()

@@ -16,10 +16,13 @@ from proxy.protocols.responses.resource import new_response
 from proxy.protocols.responses.writer import ResponseWriter
 from proxy.reasoning import drive as loop
 from proxy.reasoning.budget import BudgetPolicy
+from proxy.reasoning.continuation import Options
+from proxy.reasoning.forms import usual_forms
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.plan import make_plan
 from tests.support.wire import HI, events_in
 
+CLOSING = BudgetPolicy().closing_line
 RESPONSE_ID = "resp_" + "0" * 40
 
 
@@ -43,8 +46,8 @@ def plan(dialect="generic", policy=None, refused=(), **fields):
 class ScriptedLink:
     """Each reply is a list of reads from an event stream, the bytes of one JSON body, or an ApiError."""
 
-    def __init__(self, replies, tokenizer):
-        self.replies, self.tokenizer = list(replies), tokenizer
+    def __init__(self, replies, tokenizer, offered):
+        self.replies, self.tokenizer, self.offered = list(replies), tokenizer, offered
         self.sent, self.out = [], b""
 
     async def send(self, request):
@@ -63,6 +66,13 @@ class ScriptedLink:
                 return None
         return self.write(generation.feed_end())
 
+    async def options(self, generation):
+        """By default, the dialect's usual form alone."""
+        plan = generation.plan
+        return self.offered or Options(
+            usual_forms(plan.dialect, generation.style)[:1] if plan.policy.cuts else ()
+        )
+
     def hang_up(self):
         pass
 
@@ -80,20 +90,27 @@ def run_now(coroutine):
     return stop.value.value
 
 
-def drive(planned, writer, replies, tokenizer=None):
-    link = ScriptedLink(replies, tokenizer)
+def drive(planned, writer, replies, tokenizer=None, offered=None):
+    link = ScriptedLink(replies, tokenizer, offered)
     outcome = run_now(loop.drive(Generation(planned, writer, 1 << 24), link))
     return Transcript(link.sent, outcome, link.out)
 
 
 def chat(
-    *replies, dialect="generic", policy=None, tokenizer=None, terminal_event=False, stream=True, **fields
+    *replies,
+    dialect="generic",
+    policy=None,
+    tokenizer=None,
+    terminal_event=False,
+    stream=True,
+    offered=None,
+    **fields,
 ):
     if stream:
         fields = {"stream": True, "stream_options": {"include_usage": True}, **fields}
     read = read_fields(ChatFields, {"model": "m", "messages": [HI], **fields})
     writer = ChatStream(read, terminal_event) if stream else ChatFold(read.hides_reasoning)
-    transcript = drive(plan(dialect, policy, **fields), writer, replies, tokenizer)
+    transcript = drive(plan(dialect, policy, **fields), writer, replies, tokenizer, offered)
     if stream:
         transcript.raw += writer.finish(transcript.outcome)
     else:

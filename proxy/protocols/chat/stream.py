@@ -25,9 +25,10 @@ class ChatStream:
             self._first = chunk.body
         if self._hides and not hide_reasoning(chunk):
             return b""
-        if chunk.usage is None and self._held is None and not chunk.whole:
+        is_last = chunk.awaits_report and not self._wants_usage and any(d.finish for d in chunk.deltas)
+        if chunk.usage is None and self._held is None and not chunk.whole and not is_last:
             return chunk.raw or frame(chunk.body)
-        return self._write_around_usage(chunk)
+        return self._write_around_usage(chunk, is_last)
 
     def comment(self, raw: bytes) -> bytes:
         return raw
@@ -49,7 +50,7 @@ class ChatStream:
             out += frame({"type": name, "response": response | {"thinkgate": outcome.report()}}, name)
         return out + DONE
 
-    def _write_around_usage(self, chunk: Chunk) -> bytes:
+    def _write_around_usage(self, chunk: Chunk, is_last: bool) -> bytes:
         if chunk.whole:
             _restate_as_chunk(chunk)
         if chunk.whole or not self._wants_usage:
@@ -64,7 +65,7 @@ class ChatStream:
         if self._held and self._held.deltas:
             out, self._held = self._encode(self._held), None
         has_usage = bool(_usage_holders(chunk))
-        if has_usage and all(delta.finish for delta in chunk.deltas):
+        if is_last or (has_usage and all(delta.finish for delta in chunk.deltas)):
             self._held = chunk
             return out
         return out + self._encode(chunk)
@@ -77,6 +78,8 @@ class ChatStream:
     def _final_usage(self, outcome: Outcome) -> bytes:
         report = {"thinkgate": outcome.report()} if outcome.intervened else {}
         if held := self._held:
+            if not self._wants_usage:
+                return frame(held.body | report) if outcome.cut else self._encode(held)
             if report and outcome.usage:
                 for holder in _usage_holders(held):
                     holder["usage"] = outcome.usage

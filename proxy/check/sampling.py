@@ -1,18 +1,20 @@
 """The requests that `thinkgate check` sends, to a backend or to thinkgate in front of it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 
-from proxy.check.verdicts import CAP, Sample, Verdict, ending_verdict
+from proxy.check.verdicts import CAP, CutVerdict, Sample, Verdict, cut_verdict, ending_verdict
 from proxy.config.settings import Settings
 from proxy.core.codec import Json, dumps, object_in
 from proxy.core.errors import ApiError
-from proxy.core.fields import count_at
+from proxy.core.fields import count_at, get
 from proxy.core.sse import SseParser
-from proxy.dialects.dialect import Dialect
+from proxy.dialects.dialect import CHAT_PATH, Dialect
 from proxy.dialects.errors import from_reply
 from proxy.protocols.responses.native import NativeReply
 from proxy.reasoning.estimate import chunk_tokens
-from proxy.reasoning.plan import respell
+from proxy.reasoning.forms import Style
+from proxy.reasoning.plan import make_plan, respell
+from proxy.reasoning.probing import Subject
 from proxy.reasoning.reader import CallReader
 from proxy.reasoning.usage import REASONING_TOKENS
 from proxy.upstream.backend import Backend, Headers
@@ -25,22 +27,42 @@ _ROOM = 300
 
 
 @dataclass(frozen=True)
-class Prober:
+class Sampler:
     target: Backend
     upstream: Upstream  # the backend itself, which counts tokens for either target
     dialect: Dialect
     model: str
     settings: Settings
+    styles: list[Style] = field(default_factory=list)  # of the replies that reasoned
 
     async def sample(self, question: str, budget: int | None = None) -> Sample:
-        call = await self._chat(question, _ROOM, budget)
+        call, stream = await self._chat(question, _ROOM, budget)
+        # The line with which a backend ends its own cut does not count against the budget.
+        line = self.upstream.backend.options.closing_line.strip()
         pieces = [piece for choice in call.choices.values() for piece in choice.reasoning]
-        text, usage = "".join(pieces), call.usage or {}
-        reported = count_at(usage, REASONING_TOKENS)
+        whole = "".join(pieces)
+        text = whole.rstrip().removesuffix(line).rstrip() if line and whole.rstrip().endswith(line) else whole
+        cut: Json = next(filter(None, (get(event, "thinkgate.cut") for event in stream)), {})
+        seen = Sample(
+            0, True, count_at(call.usage or {}, REASONING_TOKENS), call.has_tag_in_answer, cut.get("by")
+        )
         if not text.strip():
-            return Sample(0, True, reported)
+            return seen
+        self.styles.append(call.style)
         counted = await self.upstream.counter.count([text], self.dialect.tokenize, self.model, json_headers())
-        return Sample(counted.get(text) or round(sum(map(chunk_tokens, pieces))), text in counted, reported)
+        estimate = round(sum(map(chunk_tokens, pieces)) * len(text) / len(whole))
+        return replace(seen, counted=counted.get(text) or estimate, exact=text in counted)
+
+    async def cut(self, limited: Sample) -> CutVerdict:
+        """Probe every form, and judge the one that the settings would use."""
+        if not self.styles:
+            return CutVerdict(Verdict(None, "the model did not reason"), None)
+        policy, memory = self.upstream.backend.options, self.upstream.forms
+        subject = Subject.of(make_plan({"model": self.model, "messages": []}, self.dialect, policy, set()))
+        about = (self.dialect, self.styles[0], json_headers())
+        found = await memory.start(replace(subject, only=None), *about)
+        await memory.start(subject, *about)
+        return cut_verdict(limited, await memory.forms(subject, *about) if policy.cuts else (), found)
 
     async def ending(self) -> Verdict:
         """Ask through Responses, where servers get it wrong, or through chat if there is no such route."""
@@ -50,7 +72,7 @@ class Prober:
         except ApiError as error:
             if error.status not in (404, 405, 501):
                 raise
-            call = await self._chat(QUESTION, CAP, None)
+            call, _ = await self._chat(QUESTION, CAP, None)
             reasons = sorted(reason for choice in call.choices.values() for reason in choice.finishes)
             used = count_at(call.usage or {}, "completion_tokens")
             return ending_verdict(
@@ -64,7 +86,7 @@ class Prober:
             f"response.{status}", status == "incomplete", None if status == "failed" else used
         )
 
-    async def _chat(self, question: str, cap: int, budget: int | None) -> CallReader:
+    async def _chat(self, question: str, cap: int, budget: int | None) -> tuple[CallReader, list[Json]]:
         request = {
             "model": self.model,
             "messages": [{"role": "user", "content": question}],
@@ -78,12 +100,14 @@ class Prober:
             request = respell(request, self.dialect, budget)
         elif budget is not None:
             request["nvext"] = {"max_thinking_tokens": budget}
-        call = CallReader(starts_inside=self.settings.think_opens_in_prompt)
-        stream = await self._post("/v1/chat/completions", request)
+        policy = self.upstream.backend.options
+        call = CallReader(policy.known_tags, starts_inside=policy.think_opens_in_prompt, spots_tags=True)
+        stream, events = await self._post(CHAT_PATH, request), []
         for raw, payload in SseParser(self.settings.max_event_bytes).feed(stream + b"\n\n"):
             if body := object_in(payload):
                 call.record(call.decode(body, raw, whole=False))
-        return call
+                events.append(body)
+        return call, events
 
     async def _post(self, path: str, body: Json) -> bytes:
         with await self.target.send("POST", path, json_headers(), dumps(body), reuse=False) as reply:

@@ -1,0 +1,66 @@
+"""Judging a second call by the prompt that the server renders for it."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from proxy.reasoning.estimate import text_tokens
+from proxy.reasoning.think_tags import Tags
+
+Fault = Literal[
+    "is refused", "loses the thought", "makes the model think again", "leaves no turn to answer in"
+]
+
+_MARKER = re.compile(r"<[^<>\s]+>|\[/?[A-Z_]+\]")  # a special token, as templates write them
+_ENDS_A_TURN = re.compile(r"im_end|eot|end.of.(turn|sentence|text)|<\|end\|>|</s>|\|return\|", re.IGNORECASE)
+# Once gpt-oss is in its final channel, it cannot go back to the one for tool calls.
+_FINAL_CHANNEL = "<|channel|>final"
+
+
+@dataclass(frozen=True, slots=True)
+class Judgement:
+    fault: Fault | None = None
+    odd: bool = False  # a doubled, empty or unpaired think tag, which a model may stumble over
+    keeps_start: bool = True  # the prompt begins as the first call's did, so the server's cache serves it
+    added_tokens: int = 0
+    allows_tools: bool = True
+
+
+def judge(first: str, second: str, question: str, thought: str, known: Sequence[Tags]) -> Judgement:
+    """`first` is the prompt for `question` alone, and `second` the one that should go on from `thought`."""
+    start, _, first_ending = first.rpartition(question)
+    # A system prompt may mention the tags, so only what follows the question counts.
+    turn = second.rpartition(question)[2]
+    _, found, after = turn.partition(thought.strip())
+    if not found:
+        return Judgement("loses the thought")
+    opens_new_turn = bool(first_ending.strip()) and after.rstrip().endswith(_reply_header(first_ending))
+    if opens_new_turn or any(turn.rfind(pair.opening) > turn.rfind(pair.closing) for pair in known):
+        return Judgement("makes the model think again")
+    last_marker = "".join(_MARKER.findall(after)[-1:])
+    if after.rstrip().endswith(last_marker) and _ENDS_A_TURN.search(last_marker):
+        return Judgement("leaves no turn to answer in")
+    counts = [(turn.count(pair.opening), turn.count(pair.closing)) for pair in known]
+    return Judgement(
+        odd=[count for count in counts if any(count)] not in ([], [(1, 1)]),
+        keeps_start=second.startswith(start + question),
+        added_tokens=_tokens(second) - _tokens(first) - _tokens(thought),
+        allows_tools=_FINAL_CHANNEL not in after.rpartition("<|start|>")[2],
+    )
+
+
+def tags_in(prompts: Sequence[str], known: Sequence[Tags]) -> Tags | None:
+    """The pair of think tags that a template writes, if it shows one."""
+    return next((pair for pair in known for prompt in prompts for tag in pair if tag in prompt), None)
+
+
+def _reply_header(first_ending: str) -> str:
+    """What opens the assistant's turn. Before it may stand a marker that ends only a user's."""
+    ending = first_ending.strip()
+    marker = _MARKER.match(ending)
+    return (marker and _ENDS_A_TURN.search(marker[0]) and ending[marker.end() :].strip()) or ending
+
+
+def _tokens(prompt: str) -> int:
+    return text_tokens(_MARKER.sub("§", prompt))
