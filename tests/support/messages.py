@@ -6,7 +6,9 @@ import re
 from hypothesis import strategies as st
 
 from proxy.core.events import CallPart, Chunk, Delta
-from tests.support.wire import call, chunk, sse, usage, usage_chunk
+from proxy.dialects.known import DIALECTS
+from proxy.protocols.messages.request import read_message_request, translate
+from tests.support.wire import HI, call, chunk, sse, usage, usage_chunk
 
 TEXTS = st.sampled_from(["", " ", "\n\n", "a", "é🌍", "%s\u2028", "<think>", "</think>", "<", "\ud83d"])
 CALLS = st.builds(
@@ -33,6 +35,13 @@ ENDINGS = st.sampled_from(
         [b"data: {\n\n"],
     ]
 )
+
+
+def message_request(dialect="vllm", **fields):
+    """The fields of a Messages request, and its translation."""
+    body = {"model": "m", "max_tokens": 100, "messages": [HI], **fields}
+    read = read_message_request(body)
+    return read, translate(body, read, DIALECTS[dialect])
 
 
 def spoiled(value, data, is_root=True):

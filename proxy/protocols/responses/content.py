@@ -11,9 +11,9 @@ from proxy.protocols.responses.fields import (
     ImagePart,
     RefusalPart,
     TextPart,
-    Typed,
     VideoPart,
 )
+from proxy.protocols.shapes import type_of
 
 
 def chat_parts(parts: list[Json], at: str) -> list[Json]:
@@ -39,7 +39,7 @@ def _chat_part(part: Json, at: str) -> Json:
                 f"{at}.{reference}",
                 "unsupported_parameter",
             )
-    match kind := read_fields(Typed, part, at).type:
+    match kind := type_of(part, at):
         case "input_text" | "output_text" | "text":
             return text_part(read_fields(TextPart, part, at).text)
         case "refusal":

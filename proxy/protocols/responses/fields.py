@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 from proxy.core.codec import Json
 from proxy.core.fields import Fields
 from proxy.protocols.chat.request import Reasoning
-from proxy.protocols.shapes import ListOf
+from proxy.protocols.shapes import ListOf, NonEmpty, Typed
 
 
 def _as_user_message(value: Any) -> Any:
@@ -25,10 +25,6 @@ def _as_typed_choice(value: Any) -> Any:
 
 
 Content = Annotated[ListOf[Json], BeforeValidator(_as_text_part)]
-
-
-class Typed(Fields):
-    type: str
 
 
 class Named(Typed):
@@ -92,7 +88,7 @@ class ResponseFields(Routed):
 
 
 class Tool(Fields):
-    name: Annotated[str, Field(min_length=1)]
+    name: NonEmpty
     description: str | None = None
     parameters: Json | None = None
     strict: bool | None = None

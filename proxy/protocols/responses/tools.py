@@ -9,7 +9,8 @@ from typing import Literal
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.core.fields import read_fields
-from proxy.protocols.responses.fields import Named, Namespace, Tool, ToolChoice, ToolSearch, Typed
+from proxy.protocols.responses.fields import Named, Namespace, Tool, ToolChoice, ToolSearch
+from proxy.protocols.shapes import type_of
 from proxy.protocols.translation import forced_function, function_tool
 
 Kind = Literal["function", "custom", "tool_search"]
@@ -50,7 +51,7 @@ class Toolbox:
         """Take the tools found at the path `at`. Those that a search `loaded` are deferred no longer."""
         for position, tool in enumerate(tools):
             where = f"{at}[{position}]"
-            kind = read_fields(Typed, tool, where).type
+            kind = type_of(tool, where)
             if kind in ("function", "custom"):
                 self._add_callable(kind, read_fields(Tool, tool, where), loaded, within)
             elif kind == "namespace" and within is None:
