@@ -3,12 +3,17 @@
 services:
   ollama:
     image: ollama/ollama:0.24.0
-    environment: {OLLAMA_MODELS: /models}
+    environment:
+      OLLAMA_MODELS: /models
+      # The prompt, the reasoning (--max-budget) and the answer must fit in this together. Past it, Ollama
+      # silently drops the oldest messages, and after a cut that can be the question. Its default can be 4096.
+      OLLAMA_CONTEXT_LENGTH: "16384"
     volumes: [models:/models]
 
   thinkgate:
     build: {context: .., dockerfile: deploy/Dockerfile}
-    command: [serve, --upstream, "http://ollama:11434", --store, "sqlite:////var/lib/thinkgate/responses.db"]
+    command: [serve, --upstream, "http://ollama:11434", --max-budget, "8192",
+              --store, "sqlite:////var/lib/thinkgate/responses.db"]
     ports: ["127.0.0.1:8400:8400"]
     depends_on: [ollama]  # so that it stops first, and drains while the model still runs
     stop_grace_period: 130s  # longer than --drain-timeout
