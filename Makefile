@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint test-deploy test-agents test-live bench soak
+.PHONY: run test lint test-deploy test-image test-agents test-live bench soak
 
 # The demo, or with UPSTREAM=URL a real server. ARGS holds any other flags.
 run: $(VENV)/.run
@@ -18,9 +18,15 @@ lint: $(VENV)/.dev
 	$(BIN)/mypy
 	$(BIN)/lint-imports
 
+# .ci/run installs the programs that this needs, most of them into build/.
 test-deploy: $(VENV)/.dev
 	$(INSTALL) kubernetes-validate
-	$(BIN)/python -m pytest -m deploy $(ARGS)
+	PATH="$(CURDIR)/build/tools/bin:$(CURDIR)/build/prometheus/usr/bin:$$PATH:/usr/sbin" \
+		$(BIN)/python -m pytest -m deploy $(ARGS)
+
+# Needs root, buildah, debootstrap and micromamba.
+test-image: $(VENV)/.dev
+	PATH="$$PATH:/usr/sbin" $(BIN)/python -m pytest -m image $(ARGS)
 
 test-agents: $(VENV)/.dev
 	$(INSTALL) openai-agents

@@ -14,7 +14,10 @@ spec:
       enableServiceLinks: false
       automountServiceAccountToken: false
       terminationGracePeriodSeconds: 150  # the preStop pause, the drain, then vLLM's own exit
-      securityContext: {fsGroup: 10001}
+      securityContext:
+        runAsNonRoot: true
+        fsGroup: 10001
+        seccompProfile: {type: RuntimeDefault}
       initContainers:
         # Kubernetes stops an always-restarting init container last, so vLLM keeps
         # generating until thinkgate has drained.
@@ -25,6 +28,11 @@ spec:
                  --enable-auto-tool-choice, --tool-call-parser, hermes, --enable-prompt-tokens-details]
           resources:
             limits: {nvidia.com/gpu: 1}
+          securityContext:
+            runAsUser: 2000  # the image's own `vllm` user, whose caches are under /home/vllm
+            runAsGroup: 0
+            allowPrivilegeEscalation: false
+            capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: shm, mountPath: /dev/shm}
       containers:
@@ -47,7 +55,6 @@ spec:
             requests: {cpu: 500m, memory: 256Mi}
             limits: {memory: 1Gi}
           securityContext:
-            runAsNonRoot: true
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
