@@ -1,10 +1,12 @@
 groups:
   - name: thinkgate
     rules:
+      # A 4xx refusal has an error_type of its own. It neither counts as a failure nor hides real ones.
       - alert: ThinkgateRepliesFail
         expr: |
-          sum by (upstream) (rate(thinkgate_endings_total{status="failed"}[5m]))
-            / sum by (upstream) (rate(thinkgate_endings_total[5m])) > 0.05
+          sum by (upstream) (rate(gen_ai_server_request_duration_seconds_count{error_type="server_error"}[5m]))
+            / sum by (upstream) (rate(gen_ai_server_request_duration_seconds_count{error_type=~"|server_error"}[5m]))
+            > 0.05
         for: 5m
         labels: {severity: critical}
         annotations:
@@ -32,3 +34,11 @@ groups:
         labels: {severity: warning}
         annotations:
           summary: Responses are not being stored, so previous_response_id will fail for them.
+
+      # Without a scrape, every alert above stays quiet whatever happens.
+      - alert: ThinkgateIsNotScraped
+        expr: up{job="thinkgate"} == 0
+        for: 5m
+        labels: {severity: warning}
+        annotations:
+          summary: Prometheus cannot read {{ $labels.instance }}. It is down, or it refuses the scrape's key.
