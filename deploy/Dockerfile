@@ -1,12 +1,15 @@
 # From the project's root: docker build -f deploy/Dockerfile -t thinkgate:0.1.0 .
-FROM python:3.12.8-slim-bookworm AS build
+# Any base with `python` 3.11 or later on its PATH will do.
+ARG BASE=python:3.14-slim
+
+FROM ${BASE} AS build
 WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY proxy proxy
 RUN python -m venv /opt/thinkgate
 RUN /opt/thinkgate/bin/pip install --no-cache-dir -c constraints.txt ".[redis,tokenizer]"
 
-FROM python:3.12.8-slim-bookworm
+FROM ${BASE}
 COPY --from=build /opt/thinkgate /opt/thinkgate
 RUN install -d -o 10001 -g 10001 -m 700 /var/lib/thinkgate
 # The root can be read-only: thinkgate writes only to this folder and, with several workers, to /tmp.
