@@ -54,3 +54,15 @@ def test_equal_arguments_alone_make_no_repeat(first, second):
 def test_a_header_amid_the_arguments_starts_nothing():
     pieces = [(0, "a", "f", '{"s":"}'), (0, "a", "f", ""), (0, "", "", '{"}')]
     assert joined(*pieces) == [("a", "f", '{"s":"}{"}')]
+
+
+@pytest.mark.parametrize(
+    "call_id, name, is_certain", [("", "", True), ("a", "", True), ("a", "f", False), ("b", "", False)]
+)
+def test_beside_a_name_or_another_id_the_next_piece_may_start_a_call(call_id, name, is_certain):
+    calls = ToolCalls()
+    call = calls.add(CallPart(0, "a", "f", "{", {}))
+    piece = CallPart(0, call_id, name, "}", {})
+    assert calls.add(piece) is call
+    assert (calls.continued_by(piece) is call) == is_certain
+    assert (calls.add(CallPart(0, call_id, name, "{", {})) is call) == is_certain
