@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from proxy.server.body import zstd
+from proxy.server.http.body import zstd
 from tests.support.backend import Stream, forever
 from tests.support.wire import CHAT, DONE, HI, chunk, events_in, final_response
 

@@ -115,7 +115,7 @@ def chat(
         transcript.raw += writer.finish(transcript.outcome)
     else:
         transcript.raw, transcript.body = (
-            writer.encoded(transcript.outcome),
+            writer.finish(transcript.outcome),
             writer.completion(transcript.outcome),
         )
     return transcript

@@ -76,7 +76,7 @@ class ChatFold:
             body["thinkgate"] = outcome.report()
         return body
 
-    def encoded(self, outcome: Outcome) -> bytes:
+    def finish(self, outcome: Outcome) -> bytes:
         untouched = self._original.raw if self._original and not outcome.intervened else None
         return untouched or dumps(self.completion(outcome))
 

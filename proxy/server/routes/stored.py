@@ -2,16 +2,14 @@
 
 import re
 
-from aiohttp import web
-
 from proxy.core.errors import ApiError, bad_request
 from proxy.protocols.responses.ids import is_response_id
 from proxy.protocols.responses.input_items import page
-from proxy.server.exchange import Exchange
-from proxy.server.relay import relay_to
+from proxy.server.http.exchange import Exchange
+from proxy.server.routes.relay import relay_to
 
 
-async def retrieve(exchange: Exchange) -> web.StreamResponse:
+async def retrieve(exchange: Exchange) -> None:
     response = await exchange.archive().response(_id(exchange))
     if response is None:
         return await _not_stored(exchange)
@@ -20,14 +18,14 @@ async def retrieve(exchange: Exchange) -> web.StreamResponse:
     return exchange.json(response)
 
 
-async def list_input_items(exchange: Exchange) -> web.StreamResponse:
+async def list_input_items(exchange: Exchange) -> None:
     items = await exchange.archive().input_items(_id(exchange))
     return (
         await _not_stored(exchange) if items is None else exchange.json(page(items, exchange.request.query))
     )
 
 
-async def delete(exchange: Exchange) -> web.StreamResponse:
+async def delete(exchange: Exchange) -> None:
     if not await exchange.archive().delete(_id(exchange)):
         return await _not_stored(exchange)
     return exchange.json({"id": _id(exchange), "object": "response", "deleted": True})
@@ -37,7 +35,7 @@ def _id(exchange: Exchange) -> str:
     return exchange.request.match_info["id"]
 
 
-async def _not_stored(exchange: Exchange) -> web.StreamResponse:
+async def _not_stored(exchange: Exchange) -> None:
     """An id that is not of thinkgate's making may be that of a backend with its own store."""
     if re.fullmatch(r"[\w-]+", _id(exchange)) and not is_response_id(_id(exchange)):
         for upstream in exchange.gateway.router.upstreams:

@@ -2,9 +2,7 @@
 
 import time
 
-from aiohttp import web
-
-from proxy.core.codec import Json
+from proxy.core.codec import dumps
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
 from proxy.core.fields import read_fields
@@ -13,12 +11,11 @@ from proxy.protocols.responses.ids import new_response_id
 from proxy.protocols.responses.request import read_response_request, translate
 from proxy.protocols.responses.resource import new_response
 from proxy.protocols.responses.writer import ResponseWriter
-from proxy.server.downstream import EventStream
-from proxy.server.exchange import Exchange
-from proxy.server.native_responses import relay_response
+from proxy.server.http.exchange import Exchange
+from proxy.server.routes.native_responses import relay_response
 
 
-async def create(exchange: Exchange) -> web.StreamResponse:
+async def create(exchange: Exchange) -> None:
     body, _ = await exchange.read_json()
     upstream = exchange.route_to(read_fields(Routed, body).model)
     if upstream.backend.options.responses == "relay" and not upstream.backend.options.strict_budget:
@@ -38,22 +35,18 @@ async def create(exchange: Exchange) -> web.StreamResponse:
         new_response(response_id, int(time.time()), body, fields, stores), fields, toolbox
     )
 
-    async def conclude(outcome: Outcome) -> Json:
+    async def finish(outcome: Outcome) -> bytes:
         response = writer.conclude(outcome, int(time.time()))
         if stores and not await archive.save(response, items):
             exchange.gateway.metrics.store_failures.inc()
             response["store"] = False
-        return response
+        return writer.finish(response) if fields.stream else dumps(response)
 
-    if not fields.stream:
-        return exchange.json(await conclude(exchange.conclude(await pipeline.run(request, writer))))
-    with EventStream(exchange, writer.heartbeat) as stream:
-        outcome = await pipeline.run(request, writer, stream)
-        response = await conclude(exchange.conclude(outcome, started=stream.started))
-        return await stream.finish(writer.finish(response))
+    heartbeat = writer.heartbeat if fields.stream else None
+    return await exchange.deliver(lambda sink: pipeline.run(request, writer, sink), finish, heartbeat)
 
 
-async def refuse_websocket(exchange: Exchange) -> web.StreamResponse:
+async def refuse_websocket(exchange: Exchange) -> None:
     """On a 426, clients fall back to HTTP at once."""
     if exchange.request.headers.get("Upgrade", "").lower() == "websocket":
         raise ApiError(

@@ -4,13 +4,10 @@ import re
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
-from aiohttp import web
-
 from proxy.core.codec import object_in
 from proxy.core.errors import ApiError
-from proxy.server.body import body_pieces, decode, read_encoded
-from proxy.server.downstream import Downstream
-from proxy.server.exchange import Exchange
+from proxy.server.http.body import body_pieces, decode, read_encoded
+from proxy.server.http.exchange import Exchange
 from proxy.upstream.connection import Body
 from proxy.upstream.routing import Upstream
 
@@ -32,14 +29,14 @@ class _Untouched:
         return data
 
 
-async def list_models(exchange: Exchange) -> web.StreamResponse:
+async def list_models(exchange: Exchange) -> None:
     router = exchange.gateway.router
     if len(router.upstreams) == 1 and router.upstreams[0].backend.options.models == ["*"]:
         return await relay_to(exchange, router.upstreams[0])
     return exchange.json({"object": "list", "data": await router.list_models(exchange.backend_headers())})
 
 
-async def relay(exchange: Exchange) -> web.StreamResponse:
+async def relay(exchange: Exchange) -> None:
     request, router = exchange.request, exchange.gateway.router
     path = _relayable_path(exchange)
     if len(router.upstreams) == 1:
@@ -55,7 +52,7 @@ async def relay(exchange: Exchange) -> web.StreamResponse:
     )
 
 
-async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = None) -> web.StreamResponse:
+async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = None) -> None:
     request, settings = exchange.request, exchange.settings
     exchange.record.upstream = upstream.backend.name
     may_generate = request.method not in ("GET", "HEAD", "DELETE") and not _GENERATES_NOTHING.fullmatch(
@@ -88,7 +85,7 @@ async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = N
             ) as reply,
         ):
             exchange.adopt_headers(reply.headers, same_body=True)
-            client = Downstream(exchange, reply.status)
+            client = exchange.stream(reply.status, {})
             client.write(b"")
             await reply.pump(_Untouched(), client, settings.idle_timeout)
     except ApiError as error:
