@@ -1,5 +1,6 @@
 """The `thinkgate` command."""
 
+from dataclasses import fields
 from pathlib import Path
 from typing import Any
 
@@ -12,6 +13,7 @@ from proxy.config.settings import Settings
 from proxy.core.codec import dumps
 from proxy.core.errors import StartupError
 from proxy.dialects.known import DIALECTS
+from proxy.reasoning.budget import LARGEST_BUDGET
 from proxy.server import process
 from proxy.telemetry.logs import configure_logs
 
@@ -23,6 +25,8 @@ _dialect = click.option("--dialect", metavar="NAME", help=f"auto (the default), 
 _tokenizer = click.option(
     "--tokenizer", metavar="FILE|NAME", help="Count with this tokenizer.json, or this Hugging Face model's."
 )
+_model = click.option("--model", metavar="NAME", help="The model to ask.  [default: the first that it lists]")
+_json = click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
 _ca_file = click.option("--ca-file", metavar="FILE", help="The CA certificates of an HTTPS backend.")
 
 
@@ -32,6 +36,11 @@ def _default(name: str) -> str:
 
 def _given(flags: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in flags.items() if value is not None and value != ()}
+
+
+def _budget_list(text: str) -> tuple[int, ...]:
+    budget = click.IntRange(0, LARGEST_BUDGET)
+    return tuple(sorted({budget(part) for part in text.split(",")}))
 
 
 @click.group(context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100})
@@ -80,12 +89,12 @@ def serve(config: Path | None, **flags: Any) -> None:
 @main.command()
 @click.option("--upstream", metavar="URL", help="The model server.")
 @_config
-@click.option("--model", metavar="NAME", help="The model to ask.  [default: the first that it lists]")
+@_model
 @_dialect
 @_upstream_key
 @_ca_file
 @_tokenizer
-@click.option("--json", "as_json", is_flag=True, help="Print JSON instead of a table.")
+@_json
 def check(config: Path | None, model: str | None, as_json: bool, **flags: Any) -> None:
     """Test the three promises on a backend, alone and through thinkgate.
 
@@ -100,3 +109,41 @@ def check(config: Path | None, model: str | None, as_json: bool, **flags: Any) -
     click.echo(dumps(report.as_json()) if as_json else f"\n{report.as_table()}")
     if not report.passed:
         raise SystemExit(1)
+
+
+@main.command(context_settings={"show_default": True})
+@click.option("--upstream", metavar="URL", help="The model server.")
+@click.option("--demo", is_flag=True, default=None, help="Use a simulated model and sample prompts instead.")
+@_config
+@_model
+@click.option("--prompts", metavar="FILE", type=Path, help="JSON Lines, CSV, or a prompt on each line.")
+@click.option(
+    "--budgets", metavar="N,N", type=_budget_list, default="0,128,512,2048", help="The budgets to try."
+)
+@click.option("--limit", metavar="N", type=click.IntRange(1), help="Use only the first N prompts.")
+@click.option("--max-tokens", metavar="N", type=click.IntRange(1), help="The cap on each reply's output.")
+@click.option("--system", metavar="TEXT", help="A system prompt, for each prompt that has none.")
+@click.option("--temperature", metavar="T", type=click.FloatRange(0), help="[default: the backend's]")
+@click.option("--concurrency", metavar="N", type=click.IntRange(1), default=4, help="Requests at once.")
+@click.option("--out", metavar="FOLDER", type=Path, default="thinkgate-sweep", help="Where the results go.")
+@_dialect
+@_upstream_key
+@_ca_file
+@_tokenizer
+@_json
+def sweep(config: Path | None, **flags: Any) -> None:
+    """Find the smallest budget that keeps the answers to your own prompts.
+
+    It saves each reply as it finishes, so the same command goes on where it stopped. It exits with 1
+    if any run failed.
+    """
+    # Imported here, so that a server never loads them.
+    from proxy.sweep.command import run_sweep
+    from proxy.sweep.options import SweepOptions
+
+    configure_logs("error", "auto")
+    options = SweepOptions(**{field.name: flags.pop(field.name) for field in fields(SweepOptions)})
+    try:
+        raise SystemExit(run_sweep(load_settings(_given(flags), config), options))
+    except StartupError as error:
+        raise click.ClickException(str(error)) from None

@@ -1,11 +1,12 @@
-"""A simulated backend for `serve --demo`. Like some real ones, it ignores budgets and counts no reasoning."""
+"""A simulated backend for `--demo`. Like some real ones, it ignores budgets and counts no reasoning."""
 
 import asyncio
 import contextlib
 import re
 import secrets
 import time
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Callable
+from functools import partial
 
 from aiohttp import web
 
@@ -14,6 +15,8 @@ from proxy.core.fields import count_at
 from proxy.core.sse import DONE, frame
 
 MODEL = "simulated"
+
+Script = Callable[[Json], tuple[str, str]]  # from a chat request to its reasoning and its answer
 
 _SECONDS_PER_TOKEN = 0.02
 _THOUGHT = (
@@ -33,11 +36,18 @@ The backend is SIMULATED: no model runs. It ignores budgets, so watch thinkgate 
 """
 
 
+def _same_for_every_prompt(body: Json) -> tuple[str, str]:
+    return "" if body.get("continue_final_message") else _THOUGHT, _ANSWER
+
+
 @contextlib.asynccontextmanager
-async def running() -> AsyncIterator[str]:
+async def running(
+    script: Script = _same_for_every_prompt, seconds_per_token: float = _SECONDS_PER_TOKEN
+) -> AsyncIterator[str]:
     """Serve on a free loopback port, and give the URL."""
     app = web.Application(client_max_size=0)
-    app.add_routes([web.get("/v1/models", _models), web.post("/v1/chat/completions", _chat)])
+    chat = partial(_chat, script, seconds_per_token)
+    app.add_routes([web.get("/v1/models", _models), web.post("/v1/chat/completions", chat)])
     runner = web.AppRunner(app, handler_cancellation=True, access_log=None)
     await runner.setup()
     try:
@@ -52,20 +62,18 @@ async def _models(_: web.Request) -> web.Response:
     return web.json_response({"object": "list", "data": [model]})
 
 
-async def _chat(request: web.Request) -> web.StreamResponse:
+async def _chat(script: Script, seconds_per_token: float, request: web.Request) -> web.StreamResponse:
     body = await request.json()
-    thought = "" if body.get("continue_final_message") else _THOUGHT
-    script = [("reasoning_content", word) for word in _words(thought)] + [
-        ("content", word) for word in _words(_ANSWER)
-    ]
-    tokens = script[: count_at(body, "max_completion_tokens") or count_at(body, "max_tokens")]
-    finish = "stop" if tokens == script else "length"
+    texts = dict(zip(("reasoning_content", "content"), script(body), strict=True))
+    whole = [(field, word) for field, text in texts.items() for word in _words(text)]
+    tokens = whole[: count_at(body, "max_completion_tokens") or count_at(body, "max_tokens")]
+    finish = "stop" if tokens == whole else "length"
     prompt = sum(len(_words(str(text))) for message in body["messages"] for text in message.values())
     usage = {"prompt_tokens": prompt, "completion_tokens": len(tokens), "total_tokens": prompt + len(tokens)}
     head = {"id": f"chatcmpl-{secrets.token_hex(8)}", "created": int(time.time()), "model": MODEL}
 
     if not body.get("stream"):
-        message = {name: "".join(word for field, word in tokens if field == name) for name, _ in script}
+        message = {name: "".join(word for field, word in tokens if field == name) for name, _ in whole}
         choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
         return web.json_response({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
 
@@ -78,7 +86,7 @@ async def _chat(request: web.Request) -> web.StreamResponse:
         await response.prepare(request)
         await response.write(chunk({"role": "assistant"}))
         for field, word in tokens:
-            await asyncio.sleep(_SECONDS_PER_TOKEN)
+            await asyncio.sleep(seconds_per_token)
             await response.write(chunk({field: word}))
         last = frame({**head, "object": "chat.completion.chunk", "choices": [], "usage": usage})
         await response.write_eof(chunk({}, finish) + last + DONE)

@@ -1,0 +1,49 @@
+"""Where things go on the report's two charts. The template draws them."""
+
+import math
+from collections import Counter
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+_MOST_BARS = 16
+
+
+@dataclass(frozen=True)
+class Axis:
+    """It runs from 0 to `end`, and lies between two coordinates of the picture."""
+
+    step: int
+    end: int
+    start_at: float
+    end_at: float
+
+    @classmethod
+    def reaching(cls, most: float, start_at: float, end_at: float, steps: int = 5) -> "Axis":
+        step = round_step(most / steps)
+        return cls(step, step * max(1, math.ceil(most / step)), start_at, end_at)
+
+    @property
+    def ticks(self) -> range:
+        return range(0, self.end + 1, self.step)
+
+    def at(self, value: float) -> float:
+        return round(self.start_at + (self.end_at - self.start_at) * value / self.end, 1)
+
+
+@dataclass(frozen=True)
+class Bar:
+    low: int
+    high: int  # the first length that is not in it
+    count: int
+
+
+def round_step(least: float) -> int:
+    """The first of 1, 2, 5, 10, 20, 50 and so on that is at least this."""
+    power: int = 10 ** math.floor(math.log10(max(least, 1)))
+    return next(power * factor for factor in (1, 2, 5, 10) if power * factor >= least)
+
+
+def histogram(lengths: Sequence[int]) -> list[Bar]:
+    width = round_step(max(lengths) / _MOST_BARS)
+    counts = Counter(length // width for length in lengths)
+    return [Bar(at * width, (at + 1) * width, count) for at, count in sorted(counts.items())]

@@ -1,0 +1,106 @@
+"""The sweep from start to end: read the prompts, connect, run, and report."""
+
+import asyncio
+import contextlib
+from collections.abc import Sequence
+
+import click
+
+from proxy import demo
+from proxy.config.settings import Settings
+from proxy.core.codec import dumps
+from proxy.core.errors import ApiError, StartupError
+from proxy.reasoning.budget import BudgetPolicy
+from proxy.sweep import simulation, wording
+from proxy.sweep.asking import Asker
+from proxy.sweep.journal import Journal
+from proxy.sweep.options import SweepOptions
+from proxy.sweep.progress import Progress
+from proxy.sweep.prompts import Prompt, read_prompts
+from proxy.sweep.report import as_html
+from proxy.sweep.runner import Runner
+from proxy.sweep.summary import Summary
+from proxy.telemetry.record import Record
+from proxy.upstream.backend import Headers
+from proxy.upstream.link import Caller
+from proxy.upstream.pipeline import Pipeline
+from proxy.upstream.routing import Router
+
+_INTERRUPTED = 130
+# These would give the long run a budget, or add to the reasoning that is replayed.
+_SET_ASIDE = dict.fromkeys(("default_budget", "max_budget", "answer_reserve", "cut_notice"))
+
+
+def run_sweep(settings: Settings, options: SweepOptions) -> int:
+    """Returns the exit status. Raises StartupError where there is no result to show."""
+    if not (options.prompts or settings.demo):
+        raise StartupError("the sweep needs prompts: give --prompts FILE, or try --demo")
+    prompts = read_prompts(options.prompts or simulation.SAMPLES)[: options.limit]
+    replies, report = options.out / "replies.jsonl", options.out / "report.html"
+    try:
+        options.out.mkdir(parents=True, exist_ok=True)
+        summary = asyncio.run(_sweep(settings, options, prompts, Journal(replies)))
+        _require_a_score(summary)
+        report.write_text(as_html(summary), encoding="utf-8", errors="replace")
+    except OSError as error:
+        raise StartupError(f"{error.filename or options.out} cannot be written: {error.strerror}") from None
+    except ApiError as error:
+        raise StartupError(f"the sweep cannot run: {error.message}") from None
+    except KeyboardInterrupt:
+        click.echo(f"\nStopped. {replies} has what finished. Run the same command to go on.", err=True)
+        return _INTERRUPTED
+    if options.as_json:
+        click.echo(dumps(summary.as_json() | {"notes": wording.notes(summary), "report": str(report)}))
+    else:
+        click.echo(f"\n{wording.as_text(summary)}\n\nThe report is {report}, and the replies are {replies}.")
+    return 1 if summary.failures else 0
+
+
+async def _sweep(
+    settings: Settings, options: SweepOptions, prompts: Sequence[Prompt], journal: Journal
+) -> Summary:
+    async with contextlib.AsyncExitStack() as stack:
+        if settings.demo:
+            backend = demo.running(simulation.Simulation(prompts).script, simulation.SECONDS_PER_TOKEN)
+            settings = settings.model_copy(update={"upstream": await stack.enter_async_context(backend)})
+        router = Router()
+        stack.push_async_callback(router.close)
+        router.open(_without_budgets(settings))
+        caller = Caller(Headers({"Content-Type": "application/json"}), Record("sweep", "sweep", "POST", ""))
+        model = demo.MODEL if settings.demo else options.model or await _first_model(router, caller)
+        upstream = router.route(model)
+        pipeline = await Pipeline.on(upstream, caller)
+        policy = upstream.backend.options
+
+        title = wording.SIMULATED if settings.demo else f"Sweeping {model!r} on {upstream.backend.name}"
+        progress = Progress(title, len(prompts) * (len(options.budgets) + 1))
+        stack.callback(progress.close)
+        shaping = policy.model_dump(include={*BudgetPolicy.model_fields, "dialect", "tokenizer"})
+        runner = Runner(Asker(upstream, pipeline, caller), journal, progress, options, model, shaping)
+        trials = await runner.run(prompts)
+    backend_cuts = bool(pipeline.dialect.budget_fields) and policy.cut_by == "backend" and not settings.demo
+    return Summary(model, trials, options.budgets, settings.demo, backend_cuts, runner.reused)
+
+
+def _without_budgets(settings: Settings) -> Settings:
+    upstreams = [entry.model_copy(update=_SET_ASIDE) for entry in settings.upstreams]
+    return settings.model_copy(update=_SET_ASIDE | {"upstreams": upstreams})
+
+
+async def _first_model(router: Router, caller: Caller) -> str:
+    try:
+        return str((await router.list_models(caller.headers))[0]["id"])
+    except (ApiError, LookupError):
+        raise StartupError(
+            "the backend lists no model; check --upstream and --upstream-key, or name one with --model"
+        ) from None
+
+
+def _require_a_score(summary: Summary) -> None:
+    if summary.scored:
+        return
+    first = summary.trials[0].long_run
+    cause = first.error or ("it hit the cap, so raise --max-tokens" if first.capped else "its reply is empty")
+    raise StartupError(
+        f"no run without a budget gave an answer, so nothing can be scored. The first: {cause}"
+    )

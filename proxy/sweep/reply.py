@@ -1,0 +1,36 @@
+"""What a sweep keeps of one reply."""
+
+from dataclasses import dataclass, field
+
+from proxy.reasoning.forms import Style
+from proxy.reasoning.think_tags import THINK, Tags
+
+
+@dataclass(frozen=True)
+class Reply:
+    budget: int | None
+    text: str = ""
+    reasoning: list[str] = field(default_factory=list)  # in the pieces in which it streamed
+    reasoning_tokens: int = 0
+    output_tokens: int = 0  # the reasoning included
+    generated_tokens: int = 0  # the output, less any reasoning that was replayed
+    estimated: bool = False  # neither the backend nor a tokenizer counted the reasoning
+    cut: bool = False
+    overran: bool = False
+    capped: bool = False  # it ran out of output tokens
+    replayed: bool = False  # it continued from the long run's reasoning
+    error: str | None = None
+    # A replay must carry the reasoning as the backend did.
+    streamed: bool = True
+    reasoning_field: str | None = None
+    opening_tag: str = THINK.opening
+    closing_tag: str = THINK.closing
+
+    @property
+    def style(self) -> Style:
+        return Style(self.reasoning_field, Tags(self.opening_tag, self.closing_tag))
+
+    @property
+    def has_answer(self) -> bool:
+        """Whether it got to the end of an answer. The last number of half an answer means nothing."""
+        return not (self.error or self.capped) and bool(self.text.strip())

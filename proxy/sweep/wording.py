@@ -1,0 +1,127 @@
+"""A summary in words. The terminal and the report say the same things."""
+
+from collections.abc import Iterator
+
+from proxy.sweep.summary import ENOUGH_PROMPTS, Row, Summary, interval
+
+SIMULATED = "SIMULATED: no model ran, and these numbers say nothing about any real one."
+
+_MEASURES = {"accuracy": "Right", "agreement": "Agreement", "mixed": "Right or agreeing"}
+
+
+def budget_name(budget: int | None) -> str:
+    return "none" if budget is None else str(budget)
+
+
+def score_name(summary: Summary) -> str:
+    return _MEASURES[summary.measure]
+
+
+def title(summary: Summary) -> str:
+    return f"Budgets for {summary.model}, on {_some(len(summary.scored), 'prompt')}"
+
+
+def table(summary: Summary) -> list[list[str]]:
+    """The heading, and then a row for each budget. A column of mishaps appears only if there were any."""
+    rows = summary.rows
+    columns = {
+        "Budget": [budget_name(row.budget) for row in rows],
+        score_name(summary): [f"{row.score:.0%}" for row in rows],
+        "95% interval": [f"{row.interval[0]:.0%} to {row.interval[1]:.0%}" for row in rows],
+        "Cut": [f"{row.cut:.0%}" for row in rows],
+        "Mean reasoning": [f"{row.reasoning_tokens:,.0f}" for row in rows],
+        "Mean output": [f"{row.output_tokens:,.0f}" for row in rows],
+    }
+    mishaps = {
+        "Hit the cap": [row.capped for row in rows],
+        "Overran": [row.overran for row in rows],
+        "Failed": [row.failed for row in rows],
+    }
+    columns |= {name: list(map(str, counts)) for name, counts in mishaps.items() if any(counts)}
+    return [list(columns), *map(list, zip(*columns.values(), strict=True))]
+
+
+def advice(summary: Summary) -> str:
+    best, unlimited = summary.recommended, summary.rows[-1]
+    if best:
+        rival = "no budget did under this cap" if unlimited.capped else "no budget"
+        return f"{best.budget} is the smallest budget that scored as well as {rival}."
+    if not unlimited.score:
+        return "No budget is recommended, because no reply was right even without one."
+    return "No budget both held and scored as well as no budget, so none is recommended."
+
+
+def flag(row: Row) -> str:
+    return f"thinkgate serve --default-budget {row.budget}"
+
+
+def notes(summary: Summary) -> list[str]:
+    """What a reader should know before trusting the table."""
+    return [*_on_the_scores(summary), *_on_mishaps(summary), *_on_the_method(summary)]
+
+
+def as_text(summary: Summary) -> str:
+    cells = table(summary)
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    paragraphs = [
+        SIMULATED if summary.simulated else "",
+        title(summary),
+        "\n".join("   ".join(map(str.rjust, row, widths)) for row in cells),
+        advice(summary),
+        f"    {flag(summary.recommended)}" if summary.recommended else "",
+        "\n".join(f"- {note}" for note in notes(summary)),
+    ]
+    return "\n\n".join(filter(None, paragraphs))
+
+
+def _on_the_scores(summary: Summary) -> Iterator[str]:
+    count, best = len(summary.scored), summary.recommended
+    if summary.too_few_prompts:
+        yield f"There are too few prompts to trust this result. Use {ENOUGH_PROMPTS} or more."
+    if best:
+        yield (
+            f"A budget of {best.budget} lost {_some(best.lost, 'answer')} and gained {best.gained}. On more "
+            f"prompts like these, it could lose up to {interval(best.lost, count)[1]:.0%} of the answers."
+        )
+    if unanswered := sum(trial.prompt.answer is None for trial in summary.scored):
+        yield (
+            f"For {_some(unanswered, 'prompt')} with no `answer`, the score is agreement with the reply "
+            "that had no budget, which may itself be wrong."
+        )
+
+
+def _on_mishaps(summary: Summary) -> Iterator[str]:
+    if capped := sum(trial.long_run.capped for trial in summary.trials):
+        yield (
+            f"With no budget, {capped} of {_some(len(summary.trials), 'run')} hit the cap on output and "
+            "gave no whole answer, so that row is not the model's best. Raise --max-tokens."
+        )
+    if left_out := len(summary.trials) - len(summary.scored):
+        yield f"Every row leaves out {_some(left_out, 'prompt')} whose run with no budget gave no answer."
+    if summary.failures:
+        yield (
+            f"{_some(len(summary.failures), 'run')} failed. At a budget, a failed run counts as wrong and "
+            "as saving no tokens. Run the same command again to retry."
+        )
+    if loose := [budget_name(row.budget) for row in summary.rows if not row.holds]:
+        yield f"These budgets were overrun more often than held: {', '.join(loose)}. See `thinkgate check`."
+
+
+def _on_the_method(summary: Summary) -> Iterator[str]:
+    if summary.backend_cuts and any(reply.replayed for reply in summary.replies):
+        yield (
+            "thinkgate made these cuts. In serving, it asks the backend to cut first, unless you set "
+            "`cut_by: thinkgate`."
+        )
+    if any(reply.estimated for reply in summary.replies):
+        yield "The reasoning tokens are estimates. Give --tokenizer to count them."
+    yield (
+        f"The sweep generated {summary.generated_tokens:,} tokens. Running every budget afresh would take "
+        f"about {summary.afresh_tokens:,}."
+    )
+    if summary.reused:
+        yield f"That includes {_some(summary.reused, 'run')} that an earlier sweep had saved."
+
+
+def _some(count: int, noun: str) -> str:
+    return f"{count} {noun}{'' if count == 1 else 's'}"
