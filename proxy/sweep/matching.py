@@ -9,6 +9,9 @@ _NUMBER = re.compile(
     r"(?P<minus>(?<![0-9A-Za-z)-])-)?[$€£¥]?"
     r"(?P<digits>(?:\d{1,3}(?:,\d{3})+(?!\d)|\d+)(?:\.\d+)?|(?<![\w.])\.\d+)"
 )
+# As spreadsheets write numbers in much of Europe: 18,5 or 1.234,5 or 1 234.
+_CONTINENTAL_NUMBER = re.compile(r"-?(\d{1,3}([. ']\d{3})+|\d+)(,\d+)?")
+_CONTINENTAL_TO_PLAIN = str.maketrans(",", ".", ". '")
 _LATEX_IN_A_NUMBER = re.compile(r"\{(?=,\})|(?<=\{,)\}|\\[!,]|\\(?=\$)")
 # Chinese and Japanese have no spaces, so each of their characters is a word.
 _WORD = re.compile(r"[\u3040-\u9fff]|[^\W_\u3040-\u9fff]+[+#]*")
@@ -22,8 +25,12 @@ def final_answer(answer: str) -> str:
 
 def is_right(reply: str, answer: str) -> bool:
     reply, answer = _plain(reply), _plain(final_answer(answer))
-    if _NUMBER.fullmatch(answer.strip("$€£¥% ").rstrip(".")):
-        return _last_number(reply) == _last_number(answer)
+    bare = answer.rstrip(".").strip("$€£¥%+ ")
+    if _NUMBER.fullmatch(bare):
+        return _last_number(reply) == _last_number(bare)
+    if _CONTINENTAL_NUMBER.fullmatch(bare):
+        is_equal = _last_number(reply) == Decimal(bare.translate(_CONTINENTAL_TO_PLAIN))
+        return is_equal or _closes_with(reply, answer)
     return _closes_with(reply, answer)
 
 

@@ -3,6 +3,7 @@
 import csv
 import io
 import json
+import re
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
@@ -15,6 +16,7 @@ _PROMPT_COLUMNS = ("prompt", "question", "messages")
 _COLUMNS = (*_PROMPT_COLUMNS, "answer")
 _NAMES = "`prompt`, `question` or `messages`"
 _SEPARATORS = ",;\t|"
+_CODE_FENCE = re.compile(r"\A```\w*$|^```\s*\Z", re.MULTILINE)  # around a file copied from a chat
 
 Row = tuple[int, Json]  # the line on which it starts, and its values by column
 
@@ -54,6 +56,7 @@ def read_prompts(path: Path) -> list[Prompt]:
 
 
 def _prompts_in(text: str, suffix: str) -> list[Prompt]:
+    text = _CODE_FENCE.sub("", text)
     lines = [(number, line.strip()) for number, line in enumerate(text.split("\n"), 1) if line.strip()]
     if not lines:
         raise _BadLine(1, "the file is empty, so there are no prompts")
@@ -146,7 +149,7 @@ def _messages(number: int, given: Json) -> list[Json]:
             raise _BadLine(number, "the prompt should be text; a conversation goes under `messages`")
         return [{"role": "user", "content": text.strip()}]
     if (messages := given.get("messages")) is None:
-        raise _BadLine(number, f"this row has no {_NAMES}")
+        raise _BadLine(number, f"this row has no {_NAMES}, or it is empty")
     if isinstance(messages, str):  # as in a cell of a spreadsheet
         messages = (object_in(f'{{"messages": {messages}}}') or {}).get("messages")
     if not (isinstance(messages, list) and messages and all(map(_is_message, messages))):

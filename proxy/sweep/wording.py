@@ -18,7 +18,7 @@ def score_name(summary: Summary) -> str:
 
 
 def title(summary: Summary) -> str:
-    return f"Budgets for {summary.model}, on {_some(len(summary.scored), 'prompt')}"
+    return f"Budgets for the model {summary.model!r}, on {_some(len(summary.scored), 'prompt')}"
 
 
 def table(summary: Summary) -> list[list[str]]:
@@ -47,7 +47,7 @@ def advice(summary: Summary) -> str:
         rival = "no budget did under this cap" if unlimited.capped else "no budget"
         return f"{best.budget} is the smallest budget that scored as well as {rival}."
     if not unlimited.score:
-        return "No budget is recommended, because no reply was right even without one."
+        return "Every run with no budget was wrong or unfinished, so there is no score for a budget to match."
     return "No budget both held and scored as well as no budget, so none is recommended."
 
 

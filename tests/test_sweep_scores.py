@@ -1,0 +1,159 @@
+"""From replies to scores, a recommendation and a report, with no backend."""
+
+import io
+import re
+import sys
+
+import pytest
+
+from proxy.sweep import wording
+from proxy.sweep.charts import Axis, Bar, histogram
+from proxy.sweep.matching import agrees, is_right
+from proxy.sweep.progress import Progress
+from proxy.sweep.prompts import Prompt
+from proxy.sweep.reply import Reply
+from proxy.sweep.report import as_html
+from proxy.sweep.summary import Summary, interval
+from proxy.sweep.trial import Trial
+
+FAILED, CAPPED = {"error": "<i>down</i>"}, {"text": "1", "capped": True}
+
+
+def trial(long_run, short_run, answer="1", prompt="Why?"):
+    """Each run is its text, or its fields. The long one has 100 tokens, and the short one a budget of 10."""
+
+    def reply(budget, tokens, given):
+        fields = {"text": given} if isinstance(given, str) else given
+        return Reply(budget, reasoning_tokens=tokens, output_tokens=tokens, cut=bool(budget), **fields)
+
+    asked = Prompt(1, [{"role": "user", "content": prompt}], answer)
+    return Trial(asked, reply(None, 100, long_run), {10: reply(10, 10, short_run)})
+
+
+def summary(*trials):
+    return Summary("m", trials, [10])
+
+
+@pytest.mark.parametrize(
+    "answer, right, wrong",
+    [
+        ("1,250", "So 1250.", "So 1,250, or 250."),
+        ("70000", r"$\boxed{\$70{,}000}$", r"$\boxed{7{,}000}$"),
+        ("$18.00", "**18** dollars", "18.5"),
+        ("3 + 4 = 7\n#### 7", "7", "3 + 4"),
+        ("-5", "It is \N{MINUS SIGN}5.", "It is 9-5"),
+        ("-5", "-$5", "$5"),
+        ("0.5", "About .50", "About 5"),
+        ("25%", "25 percent", "2.5%"),
+        ("3", "1,2,3", "3,2,1"),
+        ("1.234,50", "It is 1,234.5", "It is 1.2345"),
+        ("18,5", "Das macht 18,5.", "185"),
+        ("New York", "It is **NEW YORK**.", "New York? No, York."),
+        ("no", "No.", "A casino"),
+        ("C++", "Use C++.", "Use C."),
+        ("巴黎", "答案是巴黎。", "答案是里昂。"),
+        ("<", "The sign is <.", "The sign is >."),
+    ],
+)
+def test_a_reply_is_right_by_its_last_number_or_its_closing_words(answer, right, wrong):
+    assert (is_right(right, answer), is_right(wrong, answer)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "reference, same, other",
+    [
+        ("The total is 42.", "42", "The total is 41."),
+        ("It is 42. I hope that helps!", "42. I hope that helps.", "It is 41. I hope that helps!"),
+        ("Let me see. The answer is Paris.", "paris", "The answer is Lyon."),
+        ("Step 2: think. Yes, it is.", "Step 2: guess. Yes, it is!", "Step 2: think. No, it is."),
+    ],
+)
+def test_replies_agree_by_how_they_end(reference, same, other):
+    assert (agrees(same, reference), agrees(other, reference)) == (True, False)
+
+
+@pytest.mark.parametrize(
+    "hits, count, expected", [(0, 10, (0, 0.2775)), (8, 10, (0.4902, 0.9433)), (100, 100, (0.9630, 1))]
+)
+def test_the_interval_is_wilsons(hits, count, expected):
+    assert interval(hits, count) == pytest.approx(expected, abs=1e-4)
+
+
+def test_a_failed_run_scores_nothing_and_saves_nothing():
+    found = summary(trial("1", "1"), trial("1", FAILED | {"text": "1"}))
+    row = found.rows[0]
+    assert (row.score, row.output_tokens, row.failed, found.recommended) == (0.5, 55, 1, None)
+    assert [cells[-1] for cells in wording.table(found)] == ["Failed", "1", "0"]
+
+
+def test_a_prompt_whose_long_run_failed_is_in_no_row():
+    found = summary(trial("1", "2"), trial(FAILED, "1"))
+    assert [row.score for row in found.rows] == [0, 1]
+    assert "Every row leaves out 1 prompt" in wording.as_text(found)
+
+
+def test_half_an_answer_is_not_right_and_cannot_be_agreed_with():
+    assert [row.score for row in summary(trial(CAPPED, "1")).rows] == [1, 0]
+    assert "under this cap" in wording.advice(summary(trial(CAPPED, "1"), trial("1", "1")))
+    assert summary(trial(CAPPED, "1", answer=None)).scored == []
+
+
+def test_nothing_is_recommended_where_nothing_is_right():
+    assert summary(trial("2", "2")).recommended is None
+
+
+def test_a_tie_shows_what_was_lost_and_what_was_gained():
+    text = wording.as_text(summary(trial("1", "2"), trial("2", "1"), trial("2", "1")))
+    assert "lost 1 answer and gained 2" in text and "up to 79%" in text and "--default-budget 10\n" in text
+
+
+@pytest.mark.parametrize("count, warns", [(99, True), (100, False)])
+def test_too_few_prompts_are_called_so(count, warns):
+    assert ("too few" in wording.as_text(summary(*[trial("1", "1")] * count))) is warns
+
+
+@pytest.mark.parametrize(
+    "answers, name", [(["1"], "Right"), ([None], "Agreement"), (["1", None], "Right or agreeing")]
+)
+def test_the_score_is_labelled_as_what_it_is(answers, name):
+    assert wording.table(summary(*(trial("1", "1", answer) for answer in answers)))[0][1] == name
+
+
+def test_the_report_shows_the_changed_prompts_as_text():
+    changed = trial({"text": "<i>1", "reasoning": ["<i>hm"]}, "<i>2", "<i>\n#### 1", prompt="<i>Changed?")
+    page = as_html(summary(changed, trial("1", "1", prompt="Same?"), trial("1", FAILED)))
+    assert "<i>" not in page and "Same?" not in page
+    assert all(f"&lt;i&gt;{text}" in page for text in ("Changed?", "1", "2", "hm", "down"))
+    assert re.findall("<b>(.*?)</b>", page)[:3] == [
+        "Budget 10: wrong",
+        "No budget: right",
+        "Budget 10: failed",
+    ]
+    assert not re.search(r"src=|href=|url\(|@import", page)
+
+
+def test_the_chart_puts_each_budget_at_its_tokens_and_its_score():
+    page = as_html(summary(trial("1", "1"), trial("1", "2")))
+    points = re.findall(r'class="point" transform="translate\((\S+) 0\)">.*?cy="(\S+)"', page, re.DOTALL)
+    # The frame runs from 52 to 456 across, and from 236 up to 22.
+    assert points == [("92.4", "129.0"), ("456.0", "22.0")]
+
+
+def test_axes_and_bars_have_round_numbers():
+    assert list(Axis.reaching(570, 0, 1).ticks) == [0, 200, 400, 600]
+    assert list(Axis.reaching(0, 0, 1).ticks) == [0, 1]
+    assert histogram([0, 49, 50, 700]) == [Bar(0, 50, 2), Bar(50, 100, 1), Bar(700, 750, 1)]
+
+
+def test_a_terminal_gets_a_bar_and_a_line_only_for_a_failure(monkeypatch):
+    class Terminal(io.StringIO):
+        def isatty(self):
+            return True
+
+    monkeypatch.setattr(sys, "stderr", terminal := Terminal())
+    progress, runs = Progress("Sweeping", 2), trial("1", FAILED)
+    for reply in runs.replies:
+        progress.finish(runs.prompt, reply)
+    progress.close()
+    shown = terminal.getvalue()
+    assert "100%|" in shown and "budget 10: failed" in shown and "no budget" not in shown
