@@ -95,6 +95,7 @@ def test_a_prompt_whose_long_run_failed_is_in_no_row():
 def test_half_an_answer_is_not_right_and_cannot_be_agreed_with():
     assert [row.score for row in summary(trial(CAPPED, "1")).rows] == [1, 0]
     assert "under this cap" in wording.advice(summary(trial(CAPPED, "1"), trial("1", "1")))
+    assert "The cap stopped 1 of these runs" in as_html(summary(trial(CAPPED, "1")))
     assert summary(trial(CAPPED, "1", answer=None)).scored == []
 
 
