@@ -39,7 +39,8 @@ port: 8400
 workers: 1
 api_key: []            # keys that clients must present
 cors_origins: []       # such as [https://app.example], or ["*"]
-relay_routes: ["/v1/*", /tokenize, /detokenize]  # passed on untouched, with no budget; others are 404
+# Passed on untouched, with no budget; others are 404. An entry such as "!/v1/load_lora_adapter" excludes a route.
+relay_routes: ["/v1/*", /tokenize, /detokenize]
 terminal_event: false  # end every chat stream with response.completed, .incomplete or .failed
 
 # ---- Time, in seconds. There is no limit on a request's total time ----
@@ -48,12 +49,14 @@ heartbeat: 15        # silence on a stream after which the client gets a sign of
 idle_timeout: 600    # silence from the backend after which the request fails
 connect_timeout: 10  # for a new connection to the backend
 restart_grace: 1     # how long a request keeps trying to connect to a backend that has just gone down
+header_timeout: 60   # a connection that has not sent a whole request head by then is closed
 client_timeout: 600  # a client that sends or reads nothing for this long, mid-request, is dropped
 drain_timeout: 120   # how long SIGTERM waits for running requests
 
 # ---- Size ----
 
-max_body_bytes: 67108864   # a request after decoding, or a backend's reply that does not stream
+max_body_bytes: 67108864   # a request after decoding, a reply that has to be held, or a stored chain
+max_held_bytes: 536870912  # all the requests and replies that one worker holds at once
 max_event_bytes: 16777216  # one event of a backend's stream
 max_nesting: 200           # levels of JSON in a request
 max_requests: 4096         # at once, in each worker

@@ -225,3 +225,9 @@ def test_one_json_body_becomes_a_stream():
 
 def test_one_json_body_labelled_as_a_stream_is_still_read():
     assert joined(chat([json.dumps(completion({"content": "x"})).encode()]).events, "content") == "x"
+
+
+@pytest.mark.parametrize("line", [b"data: null\n\n", b"data: : ping\n\n", b"data:null\r\n\r\n"])
+def test_a_data_line_with_nothing_in_it_is_skipped(line):
+    first, *rest = stream_of([{"content": "a"}])
+    assert chat([first, line, *rest]).raw == b"".join([first, *rest])

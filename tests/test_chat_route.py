@@ -3,11 +3,13 @@
 import asyncio
 import gzip
 import json
+import re
 
 import openai
 import pytest
 from aiohttp import web
 
+from proxy.upstream import refusals
 from tests.support.backend import Stream, forever, says_ok
 from tests.support.wire import (
     BATCH,
@@ -73,6 +75,28 @@ async def test_a_refused_field_is_dropped_and_remembered_for_that_model(proxy, b
     for model in ("m", "m", "other"):
         assert (await proxy.chat(model=model, thinking_budget=4)).status == 200
     assert ["thinking_token_budget" in body for body in backend.seen] == [True, False, False, True, False]
+
+
+def refusing(field, unless=lambda body: False):
+    error = {"error": {"message": f"{field} is not supported"}}
+    return lambda body: (
+        web.json_response(error, status=400) if body.get(field) and not unless(body) else says_ok(body)
+    )
+
+
+async def test_a_refusal_is_forgotten_after_a_while(proxy, backend, monkeypatch):
+    monkeypatch.setattr(refusals, "REFUSAL_LASTS_S", -1)
+    backend.script = refusing("thinking_token_budget")
+    await proxy.chat(thinking_budget=4), await proxy.chat(thinking_budget=4)
+    assert ["thinking_token_budget" in body for body in backend.seen] == [True, False, True, False]
+
+
+@pytest.mark.parametrize("field, accepted_before", [("stream", False), ("thinking_token_budget", True)])
+async def test_one_clients_refusal_does_not_weaken_anothers_budget(proxy, backend, field, accepted_before):
+    backend.script = refusing(field, unless=lambda body: not body.get("odd"))
+    for odd in (*[False] * accepted_before, True, False):
+        assert (await proxy.chat(thinking_budget=4, odd=odd)).status == 200
+    assert [field in body for body in backend.seen[-3:]] == [True, False, True]
 
 
 async def test_a_refusal_that_persists_is_the_clients_error(proxy, backend):
@@ -176,6 +200,18 @@ async def test_a_batch_sums_usage_hidden_reasoning_included(proxy, backend):
     assert [(c["index"], c["message"]["content"]) for c in body["choices"]] == [(0, "0"), (1, "1"), (2, "2")]
     assert body["usage"] == usage(30, 27, 7, prompt_tokens_details={"cached_tokens": 3})
     assert body["thinkgate"]["reasoning_tokens_source"] == "tokenizer" and b"secret" not in raw
+
+
+async def test_a_batch_reports_its_worst_outcome_and_counts_each_generation(start_proxy, backend):
+    proxy = await start_proxy(enforce=False)
+    backend.script = lambda body: completion(
+        {"reasoning": "a"}, counts=usage(1, 99, 50 if body["messages"][0]["content"] == "1" else 1)
+    )
+    body = await (await proxy.post(BATCH, json=batch_of(3, thinking_budget=9))).json()
+    assert body["thinkgate"]["budget_outcome"] == "overrun"
+    assert re.search(
+        r'thinkgate_endings_total\{.*"completed".* 3', await (await proxy.get("/metrics")).text()
+    )
 
 
 async def test_one_failure_in_a_batch_cancels_the_rest(start_proxy, backend):

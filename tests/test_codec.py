@@ -1,7 +1,12 @@
+import json
+
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 
 from proxy.core.codec import dumps, loads, read_request
 from proxy.core.errors import ApiError
+from proxy.core.values import ValueCounter, depth_and_values
 
 
 @pytest.mark.parametrize("raw", [b'{"p":-Infinity}', rb'{"t":"a\ud83d"}'])
@@ -10,12 +15,12 @@ def test_what_orjson_refuses_survives_a_round_trip(raw):
 
 
 def test_half_an_emoji_in_a_request_is_replaced_for_the_backend():
-    body, raw = read_request(rb'{"t": "\ud83c\udf0d\ud83d"}', 5)
+    body, raw = read_request(rb'{"t": "\ud83c\udf0d\ud83d"}')
     assert body == loads(raw) == {"t": "🌍\ufffd"}
 
 
 def test_a_request_with_a_byte_order_mark_reads_like_a_clean_one():
-    assert read_request(b'\xef\xbb\xbf{"a": 1}', 5) == ({"a": 1}, b'{"a":1}')
+    assert read_request(b'\xef\xbb\xbf{"a": 1}') == ({"a": 1}, b'{"a":1}')
 
 
 @pytest.mark.parametrize(
@@ -25,13 +30,28 @@ def test_a_request_with_a_byte_order_mark_reads_like_a_clean_one():
 )
 def test_a_bad_body_names_its_cause(raw, cause):
     with pytest.raises(ApiError, match=cause):
-        read_request(raw, 200)
+        read_request(raw)
 
 
-def test_the_nesting_limit_is_exact():
-    def nested(depth):
-        return b'{"a":' + b"[" * (depth - 1) + b"]" * (depth - 1) + b"}"
+@pytest.mark.parametrize("number", [2**64, -(2**63) - 1, 10**40])
+@pytest.mark.parametrize("shape", ['{"a":%d}', '{"a":[%d]}', '{"a": [1,\n %d]}'])
+def test_an_integer_of_any_size_stays_an_integer(number, shape):
+    raw = (shape % number).encode()
+    assert str(number).encode() in dumps(loads(raw)) and dumps(read_request(raw)[0]) == dumps(
+        loads(raw.decode())
+    )
 
-    assert read_request(nested(200), 200)[0]
-    with pytest.raises(ApiError, match="200 levels"):
-        read_request(nested(201), 200)
+
+VALUES = st.recursive(
+    st.none() | st.integers(0, 9) | st.text('"\\,[]{}:a'),
+    lambda inner: st.lists(inner, max_size=3) | st.dictionaries(st.text('"\\,['), inner, max_size=3),
+)
+
+
+@given(st.lists(VALUES), st.integers(1, 9), st.sampled_from([None, 1]))
+def test_values_are_counted_outside_strings_however_the_text_is_sliced(body, size, indent):
+    raw, sliced, whole = json.dumps(body, indent=indent).encode(), ValueCounter(), ValueCounter()
+    for start in range(0, len(raw), size):
+        sliced.feed(raw[start : start + size])
+    whole.feed(raw)
+    assert whole.values == sliced.values == depth_and_values(body, 99)[1]

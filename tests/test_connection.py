@@ -1,17 +1,23 @@
 """The fast path, and what it assumes of aiohttp."""
 
 import asyncio
+import contextlib
 import shutil
 import ssl
 import subprocess
 
 import aiohttp
 import pytest
+from aiohttp import web
 from aiohttp.client_proto import ResponseHandler
 
+from proxy.upstream.address import Address
 from proxy.upstream.pump import Pump
 from tests.support.backend import CLOSE, RESET, Stream, forever, says_ok
+from tests.support.process import free_port, started, wait_for_port
 from tests.support.wire import CHAT, DONE, chunk, events_in, joined, stream_of
+
+MADE_UP_HOST = "model.thinkgate.test"
 
 
 async def test_aiohttp_still_has_what_the_fast_path_uses():
@@ -102,13 +108,91 @@ async def test_a_request_waits_out_a_quick_restart(start_proxy, start_backend, b
     assert (await asking).status == 200
 
 
-@pytest.mark.skipif(not shutil.which("openssl"), reason="needs openssl")
-async def test_https_with_a_private_ca(start_backend, start_proxy, tmp_path):
+@pytest.fixture
+def tls(tmp_path):
+    """A certificate for loopback and for a made-up host, and a server's context that has it."""
+    if not shutil.which("openssl"):
+        pytest.skip("needs openssl")
     certificate, key = tmp_path / "ca.pem", tmp_path / "key.pem"
-    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext subjectAltName=IP:127.0.0.1"
-    subprocess.run([*command.split(), "-out", certificate, "-keyout", key], check=True, capture_output=True)
+    command = "openssl req -x509 -newkey rsa:2048 -nodes -subj /CN=test -addext".split()  # noqa: SIM905
+    names = f"subjectAltName=IP:127.0.0.1,DNS:{MADE_UP_HOST}"
+    subprocess.run([*command, names, "-out", certificate, "-keyout", key], check=True, capture_output=True)
     context = ssl.create_default_context(ssl.Purpose.CLIENT_AUTH)
     context.load_cert_chain(certificate, key)
+    return certificate, context
+
+
+@pytest.mark.skipif(not shutil.which("tinyproxy"), reason="needs tinyproxy")
+async def test_https_through_a_forward_proxy(start_backend, start_proxy, tls, tmp_path, monkeypatch):
+    """tinyproxy alone knows the made-up host: it hands that name to a tunnel that ends at the backend."""
+    certificate, context = tls
+    backend, port, asked_for = await start_backend(ssl=context), free_port(), set()
+
+    async def tunnel(reader, writer):
+        asked_for.add((await reader.readuntil(b"\r\n\r\n")).split()[1].decode())
+        writer.write(b"HTTP/1.0 200 OK\r\n\r\n")
+        far_reader, far_writer = await asyncio.open_connection("127.0.0.1", backend.server.port)
+        await asyncio.gather(copy(reader, far_writer), copy(far_reader, writer))
+
+    async def copy(reader, writer):
+        with contextlib.closing(writer), contextlib.suppress(ConnectionError):
+            while data := await reader.read(65536):
+                writer.write(data)
+
+    with contextlib.closing(await asyncio.start_server(tunnel, "127.0.0.1")) as server:
+        mapping = f'Upstream http 127.0.0.1:{server.sockets[0].getsockname()[1]} "{MADE_UP_HOST}"'
+        (config := tmp_path / "tinyproxy.conf").write_text(
+            f"Port {port}\nListen 127.0.0.1\nTimeout 30\n{mapping}\n"
+        )
+        with started(["tinyproxy", "-d", "-c", config]):
+            wait_for_port(port)
+            monkeypatch.setenv("https_proxy", f"http://127.0.0.1:{port}")
+            monkeypatch.setenv("no_proxy", "")
+            proxy = await start_proxy(upstream=f"https://{MADE_UP_HOST}", ca_file=certificate)
+            assert joined(events_in(await (await proxy.chat(stream=True)).read()), "content") == "ok"
+    assert asked_for == {f"{MADE_UP_HOST}:443"}
+
+
+@pytest.mark.parametrize(
+    "url, is_proxied",
+    [
+        ("https://a.test", True),
+        ("https://x.own.test", False),
+        ("https://localhost", False),
+        ("https://[::1]", False),
+        ("http://a.test", False),
+    ],
+)
+def test_which_upstreams_are_reached_through_the_proxy(monkeypatch, url, is_proxied):
+    monkeypatch.setenv("https_proxy", "127.0.0.1:1")
+    monkeypatch.setenv("no_proxy", "own.test")
+    assert (Address(url).proxy is not None) == is_proxied
+
+
+async def test_cookies_are_not_kept(start_proxy, backend):
+    # A cookie jar would ignore a bare address.
+    proxy = await start_proxy(upstream=backend.url.replace("127.0.0.1", "localhost"))
+    backend.script = lambda _: web.json_response(says_ok({}), headers={"Set-Cookie": "who=first"})
+    await proxy.chat()
+    proxy.session.cookie_jar.clear()
+    await proxy.chat()
+    assert "Cookie" not in backend.requests[1][0].headers
+
+
+async def test_nothing_is_retried_after_part_of_the_headers(proxy, backend):
+    def half_a_head(_):
+        transport = backend.requests[-1][0].transport
+        transport.write(b"HTTP/1.1 200 OK\r\nContent-")
+        transport.close()
+        return web.Response()
+
+    await proxy.chat()
+    backend.script = half_a_head
+    assert (await proxy.chat()).status == 502 and len(backend.seen) == 2
+
+
+async def test_https_with_a_private_ca(start_backend, start_proxy, tls):
+    certificate, context = tls
     backend = await start_backend(ssl=context)
     trusting = await start_proxy(upstream=backend.url, ca_file=certificate)
     assert joined(events_in(await (await trusting.chat(stream=True)).read()), "content") == "ok"

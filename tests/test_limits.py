@@ -1,14 +1,16 @@
 """Limits, timeouts, keys and the drain."""
 
 import asyncio
+import contextlib
 import gzip
 import json
+import sqlite3
 
 import pytest
 
 from proxy.server.http.body import zstd
 from tests.support.backend import Stream, forever
-from tests.support.wire import CHAT, DONE, HI, chunk, events_in, final_response
+from tests.support.wire import CHAT, DONE, HI, chunk, events_in, final_response, stream_of
 
 BODY = json.dumps({"model": "m", "messages": [HI]}).encode()
 
@@ -102,6 +104,8 @@ async def test_thinkgates_own_key_is_checked_and_never_forwarded(start_proxy, ba
     proxy = await start_proxy(api_key=["one", "two"])
     statuses = [(await proxy.chat({"Authorization": f"Bearer {key}"})).status for key in ("", "é", "two")]
     assert statuses == [401, 401, 200] and "Authorization" not in backend.requests[0][0].headers
+    assert (await proxy.chat({"X-Api-Key": "one", "Api-Key": "one"})).status == 200
+    assert "one" not in backend.requests[1][0].headers.values()
     assert [(await proxy.get(path)).status for path in ("/healthz", "/readyz", "/metrics", "/v1/models")] == [
         200,
         200,
@@ -118,3 +122,29 @@ async def test_cors(start_proxy, backend):
     for origin, expected in (("https://app.example", "https://app.example"), ("https://other.example", None)):
         reply = await proxy.chat({"Origin": origin, "Authorization": "Bearer k"}, stream=True)
         assert reply.headers.get("Access-Control-Allow-Origin") == expected
+
+
+async def test_the_nesting_limit_is_exact(start_proxy):
+    proxy = await start_proxy(max_nesting=4)
+    assert [(await proxy.chat(x=value)).status for value in ([[[]]], [[[[]]]])] == [200, 400]
+
+
+async def test_a_locked_store_does_not_cost_a_stream_its_ending(start_proxy, backend, tmp_path):
+    proxy = await start_proxy(store=f"sqlite:///{tmp_path}/r.db")
+    backend.replies(Stream([chunk({"content": "a"}), forever()]))
+    reply = await proxy.respond(stream=True)
+    with contextlib.closing(sqlite3.connect(tmp_path / "r.db", isolation_level=None)) as other:
+        other.execute("BEGIN IMMEDIATE")
+        await proxy.gateway.drain.run(0)
+        assert proxy.gateway.drain.in_flight == 0
+    response = final_response(events_in(await reply.read()))
+    assert (response["status"], response["store"]) == ("failed", False)
+
+
+async def test_a_slow_tokenizer_does_not_cost_a_stream_its_ending(start_proxy, backend):
+    proxy = await start_proxy(dialect="trtllm")
+    backend.replies(Stream(stream_of([{"reasoning": "a"}])), Stream([forever()]))
+    reply = await proxy.respond(stream=True)
+    await proxy.gateway.drain.run(0.1)
+    assert proxy.gateway.drain.in_flight == 0
+    assert final_response(events_in(await reply.read()))["thinkgate"]["reasoning_tokens_source"] == "estimate"

@@ -1,5 +1,7 @@
 """Responses, from socket to socket: translated, and relayed to a backend's own."""
 
+import json
+
 import openai
 import pytest
 from aiohttp import web
@@ -72,3 +74,28 @@ async def test_a_backends_own_stored_response_is_fetched_from_it(start_proxy, ba
     proxy = await start_proxy(responses="relay")
     backend.replies(web.json_response(FINAL))
     assert await (await proxy.get(f"{RESPONSES}/resp_theirs")).json() == FINAL
+
+
+@pytest.mark.parametrize("stream", [False, True])
+async def test_a_relayed_response_is_sent_again_without_a_refused_field(start_proxy, backend, stream):
+    proxy = await start_proxy(responses="relay")
+    backend.replies(web.json_response({"message": "no thinking_token_budget"}, status=400), FINAL)
+    raw = await (await proxy.respond(stream=stream, thinking_budget=4)).read()
+    assert (events_in(raw)[-1]["response"] if stream else json.loads(raw)) == FINAL
+    assert ["thinking_token_budget" in body for body in backend.seen] == [True, False]
+
+
+@pytest.mark.parametrize("stream", [False, True])
+@pytest.mark.parametrize(
+    "reply, status",
+    [
+        (lambda: web.Response(text="<h1>Log in</h1>", content_type="text/html"), 502),
+        (lambda: {"error": {"message": "slow down", "code": 429}}, 429),
+        (lambda: Stream([sse({"type": "error", "code": "rate_limit_exceeded", "message": "no"})]), 429),
+    ],
+)
+async def test_a_relayed_reply_that_is_no_response_is_an_http_error(
+    start_proxy, backend, stream, reply, status
+):
+    backend.replies(reply())
+    assert (await (await start_proxy(responses="relay")).respond(stream=stream)).status == status

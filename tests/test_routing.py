@@ -2,13 +2,17 @@
 
 import asyncio
 import gzip
+import json
 
 import aiohttp
 import pytest
 from aiohttp import web
 from yarl import URL
 
-from tests.support.backend import RESET, Stream
+from proxy.upstream import detection
+from proxy.upstream.address import Address
+from proxy.upstream.diagnosis import warn_of_faults
+from tests.support.backend import RESET, Stream, says_ok
 from tests.support.process import free_port
 
 
@@ -42,8 +46,9 @@ async def test_a_backend_that_wants_a_key_is_identified_with_the_clients(start_b
     backend.listing_status = 401
     proxy = await start_proxy(upstream=backend.url)
     assert (await proxy.get("/readyz")).status == 200
-    backend.listing_status = 200
-    await proxy.chat(thinking_budget=4)
+    await proxy.chat({"Authorization": "Bearer wrong"})
+    backend.listing_status, backend.seen = 200, []
+    await proxy.chat({"Authorization": "Bearer right"}, thinking_budget=4)
     assert "custom_params" in backend.seen[0]
 
 
@@ -150,3 +155,95 @@ async def test_a_relayed_reply_may_have_no_body(proxy, backend, method, status):
     for _ in range(2):
         reply = await proxy.request(method, "/v1/files/1")
         assert (reply.status, await reply.read()) == (status, b"")
+
+
+@pytest.mark.parametrize("path", ["/v1/load_lora", "/v1/load_lora/", "/v1/LOAD_lora", "/v1/load%5Flora"])
+async def test_a_route_can_be_excluded_in_every_spelling(start_proxy, backend, path):
+    proxy = await start_proxy(relay_routes=["/v1/*", "!/v1/load_lora"])
+    reply = await proxy.session.post(URL(f"{proxy.make_url('')}{path}", encoded=True), json={})
+    assert (reply.status, (await proxy.post("/v1/other", json={})).status, len(backend.seen)) == (404, 200, 1)
+
+
+async def test_what_comes_back_after_an_outage_is_identified_anew(start_backend, start_proxy, backend):
+    proxy, port = await start_proxy(restart_grace=0), backend.server.port
+    await proxy.chat()
+    await backend.server.close()
+    assert (await proxy.chat()).status == 502
+    other = await start_backend("sglang", port=port)
+    await proxy.chat(thinking_budget=4)
+    assert "custom_params" in other.seen[0]
+
+
+async def test_a_backend_replaced_while_idle_is_identified_anew_and_its_refusals_forgotten(
+    proxy, backend, monkeypatch
+):
+    backend.script = lambda body: (
+        web.json_response({"message": "timings_per_token"}, status=400)
+        if "timings_per_token" in body
+        else says_ok(body)
+    )
+    await proxy.chat()
+    monkeypatch.setattr(detection, "_CHECK_AFTER_S", -1)
+    monkeypatch.setattr(detection, "_TRUST_FOR_S", -1)
+    backend.owner = "llamacpp"
+    await proxy.chat(thinking_budget=4), await proxy.chat(thinking_budget=4)
+    backend.models = ("another",)
+    await proxy.chat(thinking_budget=4)
+    assert ["timings_per_token" in body for body in backend.seen[1:]] == [True, False, False, True, False]
+
+
+@pytest.mark.parametrize("status", [401, 500])
+async def test_a_backend_that_cannot_be_identified_is_not_asked_with_each_request(
+    start_backend, start_proxy, status, monkeypatch
+):
+    monkeypatch.setattr(detection, "_RETRY_AFTER_S", 60)
+    backend = await start_backend()
+    backend.listing_status = status
+    proxy = await start_proxy(upstream=backend.url)
+    for _ in range(5):
+        assert (await proxy.chat()).status == 200
+    assert backend.listings == 1
+
+
+@pytest.mark.parametrize(
+    "url, expected",
+    [
+        ("http://h/v100", "http://h/v100/v1/models"),
+        ("http://h/v100/v1/", "http://h/v100/v1/models"),
+        ("http://h/v1beta/openai", "http://h/v1beta/openai/models"),
+        ("http://h/api/paas/v4", "http://h/api/paas/v4/models"),
+        ("http://h/openai/deployments/d?api-version=1", "http://h/openai/deployments/d/models?api-version=1"),
+    ],
+)
+def test_where_the_apis_root_is(url, expected):
+    assert str(Address(url).of("/v1/models")) == expected
+
+
+async def test_a_name_with_no_tag_matches_latest(start_proxy, backend):
+    proxy = await start_proxy(upstreams=[{"url": backend.url, "models": ["a", "b:latest"]}])
+    names = ("a", "a:latest", "b", "a:7b")
+    assert [(await proxy.chat(model=name)).status for name in names] == [200, 200, 200, 404]
+
+
+async def test_start_up_warns_and_names_the_remedy(start_backend, start_proxy, backend, capsys):
+    locked, empty = await start_backend(), await start_backend()
+    locked.listing_status, empty.listing_status = 401, 404
+    upstreams = [
+        {"name": "sound", "url": backend.url, "models": ["a*", "m"]},
+        {"name": "down", "url": f"http://127.0.0.1:{free_port()}", "models": ["b"]},
+        {"name": "locked", "url": locked.url, "models": ["c"], "key": "k"},
+        {"name": "open", "url": locked.url, "models": ["d", "?"]},
+        {"name": "empty", "url": empty.url, "models": ["ee"]},
+        {"name": "shadowed", "url": backend.url, "models": ["ab*", "*"]},
+    ]
+    proxy = await start_proxy(upstreams=upstreams)
+    await warn_of_faults([upstream.backend for upstream in proxy.gateway.router.upstreams])
+    lines = [json.loads(line) for line in capsys.readouterr().err.splitlines() if '"warning"' in line]
+    remedies = {
+        "shadowed": "list this upstream first",
+        "down": "Start it",
+        "locked": "--upstream-key",
+        "empty": "end in /v1",
+    }
+    assert [line["upstream"] for line in lines] == list(remedies)
+    assert all(remedies[line["upstream"]] in line["event"] for line in lines)

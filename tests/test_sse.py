@@ -5,7 +5,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from proxy.core.errors import ApiError
-from proxy.core.sse import SseParser
+from proxy.core.sse import Keepalive, SseParser
 from tests.support import pure
 from tests.support.wire import joined, stream_of, tokens
 
@@ -66,3 +66,11 @@ def test_an_event_past_the_limit_is_refused(reads):
 
 def test_the_limit_is_for_one_event_not_one_read():
     assert data_of(b"data: abc\n\n" * 10, limit=20) == [b"abc"] * 10
+
+
+def test_after_a_frame_with_an_id_the_heartbeat_has_no_blank_line():
+    keepalive = Keepalive()
+    keepalive.notice(b'data: {"text": "id: 1"}\n\n')
+    assert keepalive.comment.endswith(b"\n\n")
+    keepalive.notice(b"event: a\nid: 1\ndata: {}\n\n")
+    assert keepalive.comment == b": keep-alive\n"

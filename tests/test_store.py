@@ -1,5 +1,7 @@
 """The same tests on SQLite and on a real Redis server."""
 
+import asyncio
+import re
 import shutil
 import sqlite3
 import stat
@@ -9,9 +11,10 @@ from pathlib import Path
 import pytest
 import redis
 
+from proxy.config.loading import load_settings
 from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
-from proxy.store.base import Entry
+from proxy.store.base import Entry, StoreError
 from proxy.store.opening import make_store, opened
 from tests.support.backend import Stream
 from tests.support.process import free_port, started, wait_for_port
@@ -126,7 +129,7 @@ async def test_a_cut_off_reply_is_stored_as_such_and_can_be_continued(proxy, bac
     response = final_response(events_in(await (await proxy.respond(stream=True, tools=[TOOL])).read()))
     assert (await (await proxy.get(f"{RESPONSES}/{response['id']}")).json())["status"] == status
     await proxy.respond(previous_response_id=response["id"])
-    assert backend.seen[-1]["messages"] == [HI, HI]
+    assert contents(backend.seen[-1]) == ["hi\n\nhi"]
 
 
 async def test_a_turn_takes_the_same_space_however_long_its_chain(proxy, monkeypatch):
@@ -141,8 +144,9 @@ async def test_entries_expire_and_are_swept(url):
     async with opened(store := store_at(url, store_max_days=1)):
         await store.save("old", Entry(None, b"1", b""), NOW)
         await store.save("new", Entry("old", b"2", b""), NOW + 10)
-        assert await store.chain("new", NOW + DAY - 1) == [("old", b"2"), (None, b"1")]
-        assert await store.chain("new", NOW + DAY + 1) == [("old", b"2")]
+        assert await store.chain("new", NOW + DAY - 1, 9) == [("old", b"2"), (None, b"1")]
+        assert await store.chain("new", NOW + DAY - 1, 0) == [("old", b"2")]
+        assert await store.chain("new", NOW + DAY + 1, 9) == [("old", b"2")]
         assert (await store.load("old", NOW + DAY + 1), await store.delete("old", NOW + DAY + 1)) == (
             None,
             False,
@@ -236,3 +240,60 @@ async def test_references_count_towards_the_limit_on_a_body(start_proxy, backend
     backend.replies(Stream(stream_of([{"content": "x" * 3000}])))
     reference = {"id": (await respond(proxy))["output"][0]["id"]}
     assert [(await proxy.respond(input=[reference] * times)).status for times in (2, 4)] == [200, 413]
+
+
+async def test_a_chain_past_the_body_limit_is_a_context_overflow(start_proxy, url):
+    proxy, codes, previous = await start_proxy(store=url, max_body_bytes=10_000), [], None
+    for _ in range(4):
+        response = await respond(proxy, input="x" * 4000, previous_response_id=previous)
+        codes.append(response["error"] and response["error"]["code"])
+        previous = response.get("id")
+    assert codes == [None, None, None, "context_length_exceeded"]
+
+
+async def test_a_sqlite_save_that_was_given_up_is_not_written_late(tmp_path):
+    store = store_at(f"sqlite:///{tmp_path}/r.db")
+    async with opened(store):
+        await store.sweep(NOW)
+        with closing(sqlite3.connect(tmp_path / "r.db", isolation_level=None)) as other:
+            other.execute("BEGIN IMMEDIATE")
+            with pytest.raises(TimeoutError):
+                await asyncio.wait_for(store.save("k", Entry(None, b"1", b"2"), NOW), 0.05)
+        assert await store.load("k", NOW) is None
+
+
+async def test_a_redis_save_whose_answer_was_lost_is_taken_back(redis_url, monkeypatch):
+    store, entry = store_at(redis_url), Entry(None, b"1", b"2")
+    save = store._scripts["save"]
+
+    async def saves_and_fails(args):
+        await save(args=args)
+        raise redis.TimeoutError
+
+    async with opened(store):
+        with monkeypatch.context() as patch, pytest.raises(StoreError):
+            patch.setitem(store._scripts, "save", saves_and_fails)
+            await store.save("k", entry, NOW)
+        assert await store.load("k", NOW) is None
+        await store.save("k", entry, NOW)  # as if it had only now arrived
+        assert await store.load("k", NOW) is None
+
+
+@pytest.mark.parametrize("mark", ["/", "?", "#", "[", "/0?x=", ":", "&"])
+@pytest.mark.parametrize(
+    "shape",
+    [
+        "redis://:{}@127.0.0.1:{port}",
+        "redis://:12{}@127.0.0.1:{port}",
+        "redis://127.0.0.1:{port}?password={}",
+    ],
+)
+async def test_no_part_of_a_redis_password_reaches_a_message(shape, mark, capsys):
+    url = shape.format(f"hunter{mark}gatherer", port=free_port())
+    try:
+        store = make_store(load_settings({"demo": True, "store": url}))
+        async with opened(store):
+            said = store.location
+    except StartupError as error:
+        said = str(error)
+    assert not re.search("hunter|gatherer|:12\\b", said + capsys.readouterr().err)

@@ -1,11 +1,14 @@
+import asyncio
 import json
 
+import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
+from proxy.reasoning.reader import CallReader
 from proxy.telemetry.metrics import MOST_MODEL_LABELS
 from tests.support.backend import Stream
-from tests.support.wire import stream_of, tokens, usage
+from tests.support.wire import chunk, events_in, stream_of, tokens, usage
 
 
 def request_lines(proxy, capsys):
@@ -74,3 +77,32 @@ async def test_a_client_cannot_grow_the_labels_without_bound(proxy):
         await proxy.chat(model=f'"\n{number}')
     models = {sample.labels.get("gen_ai_request_model") for sample in await samples_of(proxy)} - {None}
     assert len(models) == MOST_MODEL_LABELS + 1 and {"other", '"\n0'} <= models
+
+
+@pytest.mark.parametrize(
+    "status, key, endings",
+    [(404, None, {}), (401, None, {}), (401, "sk-held", {"failed": 1}), (500, None, {"failed": 1})],
+)
+async def test_a_refusal_that_is_the_clients_fault_is_no_failed_reply(
+    start_proxy, backend, status, key, endings
+):
+    proxy = await start_proxy(upstream_key=key)
+    backend.replies(web.json_response({"error": {"message": "no"}}, status=status))
+    assert (await proxy.chat()).status == status
+    samples = [sample for sample in await samples_of(proxy) if sample.name == "thinkgate_endings_total"]
+    assert {sample.labels["status"]: sample.value for sample in samples} == endings
+
+
+@pytest.mark.parametrize("route", ["chat", "respond"])
+async def test_a_fault_of_our_own_ends_the_stream_as_failed_and_is_a_500(
+    proxy, backend, capsys, monkeypatch, route
+):
+    began = asyncio.Event()
+    backend.replies(Stream([chunk({"content": "a"}), began, chunk(finish="stop")]))
+    reply = await getattr(proxy, route)(stream=True)
+    monkeypatch.setattr(CallReader, "record", lambda *_: 1 / 0)
+    began.set()
+    last = events_in(await reply.read())[-1]
+    assert last.get("response", last)["error"]["code"] == "server_error"
+    (line,) = request_lines(proxy, capsys)
+    assert (line["http_status"], line["status"]) == (500, "failed")

@@ -11,7 +11,7 @@ from proxy.config.settings import Settings, UpstreamSettings
 from proxy.core.errors import ApiError, StartupError
 from proxy.server.gateway import Gateway
 from proxy.server.listener import bind, serving, url_of
-from proxy.upstream.backend import Backend, models_in
+from proxy.upstream.backend import Backend
 
 Progress = Callable[[str], None]
 
@@ -51,9 +51,9 @@ def _for_checking(settings: Settings) -> Settings:
 
 
 async def _first_model(backend: Backend) -> str:
-    status, listing = await backend.ask("/v1/models", json_headers(), 10)
-    for model in models_in(listing):
-        if backend.serves(name := str(model.get("id"))):
+    status, models = await backend.list_models(json_headers(), 10)
+    for model in models or ():
+        if backend.options.serves(name := str(model.get("id"))):
             return name
     advice = "give --upstream-key" if status in (401, 403) else "name one with --model"
     raise StartupError(f"{backend.name} lists no model (status {status}); {advice}")

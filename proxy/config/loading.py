@@ -86,6 +86,8 @@ def _check_variable_names(settings: Settings) -> None:
 
 
 def _unknown(name: str, known: Iterable[str]) -> str:
+    # A line that lacks its colon or space would otherwise be quoted with its value, which may be a secret.
+    name = re.split(r"[:=]", name)[0]
     near = difflib.get_close_matches(name, list(known), 1)
     return f"`{name}` is not a setting" + (f"; did you mean `{near[0]}`?" if near else "")
 

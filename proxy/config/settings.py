@@ -2,9 +2,11 @@
 
 import os
 import re
+from collections.abc import Sequence
+from fnmatch import fnmatchcase
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
-from urllib.parse import urlsplit
+from urllib.parse import SplitResult, urlsplit
 
 from pydantic import (
     AfterValidator,
@@ -18,24 +20,47 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from proxy.dialects.known import DIALECTS
-from proxy.reasoning.budget import BudgetPolicy
+from proxy.reasoning.budget import AnyCase, BudgetPolicy
 
 ENV_PREFIX = "THINKGATE_"
 MIB = 1024 * 1024
 
 
+def _split(url: str) -> SplitResult | None:
+    """None for a malformed URL. The library's own message could quote a password."""
+    try:
+        parts = urlsplit(url)
+        return parts if parts.port != 0 else None
+    except ValueError:
+        return None
+
+
 def _http_url(url: str) -> str:
-    parts = urlsplit(url)
-    if parts.scheme not in ("http", "https") or not parts.hostname or parts.port == 0 or " " in url:
+    parts = _split(url)
+    if not parts or parts.scheme not in ("http", "https") or not parts.hostname or " " in url:
         raise ValueError("should be a URL such as http://127.0.0.1:8000")
-    if parts.username or parts.password or parts.query or parts.fragment:
-        raise ValueError("should have no credentials, query or fragment; a key has its own setting")
+    if "@" in parts.netloc or parts.fragment or not re.fullmatch(r"(api-version=[\w.-]+)?", parts.query):
+        raise ValueError(
+            "should have no credentials, fragment or query but api-version; a key has its own setting"
+        )
     return url.rstrip("/")
 
 
 def _store_url(url: str) -> str:
-    if not re.fullmatch(r"none|sqlite:///.+|rediss?://.+", url):
+    if url.lower() == "none":
+        return "none"
+    if not re.fullmatch(r"sqlite:///.+|rediss?://.+", url):
         raise ValueError("should be none, sqlite:///relative.db, sqlite:////absolute.db or redis://host")
+    if url.startswith("redis"):
+        parts = _split(url)
+        # With a raw / ? or # in it, the start of a password would be taken for the host, and be logged.
+        stray_at = parts and "@" in parts.path + parts.fragment + re.sub(
+            r"(password|username)=[^&]*", "", parts.query
+        )
+        if not parts or stray_at or not re.fullmatch(r"/?\d*/?", parts.path) or parts.fragment:
+            raise ValueError(
+                "should be like redis://:PASSWORD@host:6379/0, with the password percent-encoded"
+            )
     return url
 
 
@@ -62,6 +87,19 @@ def _comma_separated(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
 
+def matches_model(patterns: Sequence[str], model: str) -> bool:
+    """Patterns are names or globs. To Ollama, NAME and NAME:latest are one model."""
+    bare = model.removesuffix(":latest")
+    for pattern in patterns:
+        if (
+            pattern in ("*", model, bare, f"{bare}:latest")
+            or fnmatchcase(model, pattern)
+            or fnmatchcase(bare, pattern)
+        ):
+            return True
+    return False
+
+
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Key = Annotated[SecretStr, AfterValidator(_header_safe)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
@@ -72,10 +110,10 @@ Names = Annotated[list[str], NoDecode, BeforeValidator(_comma_separated)]
 class UpstreamOptions(BudgetPolicy):
     """What can be set for all upstreams at once, and again for each."""
 
-    dialect: Annotated[str, AfterValidator(_dialect_name)] = "auto"
+    dialect: Annotated[str, AnyCase, AfterValidator(_dialect_name)] = "auto"
     ca_file: FilePath | None = None
     tokenizer: str | None = None
-    responses: Literal["translate", "relay"] = "translate"
+    responses: Annotated[Literal["translate", "relay"], AnyCase] = "translate"
 
 
 class UpstreamSettings(UpstreamOptions):
@@ -93,9 +131,23 @@ class UpstreamSettings(UpstreamOptions):
             self.key = _header_safe(SecretStr(os.environ[self.key_env]))
         return self
 
+    def serves(self, model: str) -> bool:
+        return matches_model(self.models, model)
+
+    def takes_all_of(self, pattern: str) -> bool:
+        """Whether it serves every name that a later upstream's pattern matches."""
+        if not re.search(r"[*?[]", pattern):
+            return self.serves(pattern)
+        return any(
+            own == pattern or (not re.search(r"[?[]", own) and fnmatchcase(pattern, own))
+            for own in self.models
+        )
+
 
 class Settings(BaseSettings, UpstreamOptions):
-    model_config = SettingsConfigDict(env_prefix=ENV_PREFIX, extra="forbid", defer_build=True)
+    model_config = SettingsConfigDict(
+        env_prefix=ENV_PREFIX, extra="forbid", defer_build=True, hide_input_in_errors=True
+    )
 
     host: str = "127.0.0.1"
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
@@ -114,21 +166,23 @@ class Settings(BaseSettings, UpstreamOptions):
     idle_timeout: Seconds = 600
     connect_timeout: Seconds = 10
     restart_grace: SecondsOrZero = 1
+    header_timeout: Seconds = 60
     client_timeout: Seconds = 600
     drain_timeout: SecondsOrZero = 120
 
     max_body_bytes: PositiveInt = 64 * MIB
+    max_held_bytes: PositiveInt = 512 * MIB
     max_event_bytes: PositiveInt = 16 * MIB
     max_nesting: Annotated[int, Field(ge=1, le=900)] = 200
     max_requests: PositiveInt = 4096
     batch_concurrency: PositiveInt = 16
 
-    store: Annotated[str, AfterValidator(_store_url)] = Field(default_factory=_default_store)
+    store: Annotated[str, AfterValidator(_store_url)] = Field(default_factory=_default_store, repr=False)
     store_max_days: Seconds = 30
     store_max_bytes: PositiveInt = 1024 * MIB
 
-    log_level: Literal["debug", "info", "warning", "error"] = "info"
-    log_format: Literal["auto", "json", "console"] = "auto"
+    log_level: Annotated[Literal["debug", "info", "warning", "error"], AnyCase] = "info"
+    log_format: Annotated[Literal["auto", "json", "console"], AnyCase] = "auto"
 
     @model_validator(mode="after")
     def _has_one_source_of_replies(self) -> Self:
@@ -140,6 +194,10 @@ class Settings(BaseSettings, UpstreamOptions):
         if self.upstream_key and self.upstreams:
             raise ValueError("upstream_key goes with upstream; give each of upstreams its own key")
         return self
+
+    @property
+    def has_keys(self) -> bool:
+        return bool(self.api_key)
 
     def all_upstreams(self) -> list[UpstreamSettings]:
         """Each upstream, with the top-level options that it does not set itself."""

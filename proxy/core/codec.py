@@ -9,17 +9,23 @@ from proxy.core.errors import bad_request
 
 Json = dict[str, Any]
 
+# With every digit as 0 and everything that can precede a number as a comma, one search finds a long one.
+_SHAPE_OF_NUMBERS = bytes.maketrans(b"123456789:[", b"000000000,,")
+_LONG_INTEGER = b"," + b"0" * 19
+
 
 class _NonFinite(float):
     """NaN or an infinity. orjson writes a plain one as null, but refuses a subclass."""
 
 
 def loads(data: bytes | str) -> Any:
-    """Parse JSON, half an emoji and -Infinity included. Raises ValueError."""
-    try:
-        return orjson.loads(data)
-    except orjson.JSONDecodeError:
-        return _loads_leniently(data)
+    """Parse JSON, half an emoji, -Infinity and integers of any size included. Raises ValueError."""
+    if not _may_have_a_long_integer(data):
+        try:
+            return orjson.loads(data)
+        except orjson.JSONDecodeError:
+            pass
+    return _loads_leniently(data)
 
 
 def dumps(value: Any) -> bytes:
@@ -47,21 +53,28 @@ def object_in(data: bytes | str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def read_request(raw: bytes, max_nesting: int) -> tuple[Json, bytes]:
+def read_request(raw: bytes) -> tuple[Json, bytes]:
     """A client's body, and bytes that say the same and that a backend can parse."""
     try:
-        body = orjson.loads(raw)
-    except orjson.JSONDecodeError:
         try:
+            body = orjson.loads(raw)
+        except orjson.JSONDecodeError:
             raw = dumps_for_backend(_loads_leniently(raw))
             body = loads(raw)
-        except (ValueError, RecursionError) as error:
-            raise bad_request(f"The request body is not valid JSON: {error}.") from None
+        else:
+            if _may_have_a_long_integer(raw):
+                body = _loads_leniently(raw)
+    except (ValueError, RecursionError) as error:
+        raise bad_request(f"The request body is not valid JSON: {error}.") from None
     if not isinstance(body, dict):
         raise bad_request("The request body must be a JSON object.")
-    if _nests_deeper(body, max_nesting):
-        raise bad_request(f"The request body is nested more than {max_nesting} levels deep.")
     return body, raw
+
+
+def _may_have_a_long_integer(data: bytes | str) -> bool:
+    """orjson turns an integer of more than 64 bits into a float, and says nothing."""
+    raw = data.encode(errors="replace") if isinstance(data, str) else data
+    return _LONG_INTEGER in raw.translate(_SHAPE_OF_NUMBERS, b" \t\r\n-")
 
 
 def _loads_leniently(data: bytes | str) -> Any:
@@ -69,17 +82,3 @@ def _loads_leniently(data: bytes | str) -> Any:
         return json.loads(data, parse_constant=_NonFinite)
     except RecursionError:
         raise ValueError("it is nested too deeply") from None
-
-
-def _nests_deeper(body: Json, limit: int) -> bool:
-    level: list[Any] = [body]
-    for _ in range(limit):
-        level = [
-            child
-            for parent in level
-            for child in (parent.values() if type(parent) is dict else parent)
-            if type(child) is dict or type(child) is list
-        ]
-        if not level:
-            return False
-    return True

@@ -1,10 +1,12 @@
 """Errors: one for a request, with its two shapes on the wire, and one for start-up."""
 
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 CONTEXT_OVERFLOW = "context_length_exceeded"
 
 _TYPES = {401: "authentication_error", 403: "permission_error", 429: "rate_limit_error"}
+_CODES = {401: "invalid_api_key", 403: "permission_denied", 404: "not_found"}
 
 
 class StartupError(Exception):
@@ -24,6 +26,7 @@ class ApiError(Exception):
         kind: str | None = None,
         retry_after: str | None = None,
         quotes_backend: bool = False,
+        is_outage: bool = False,
     ) -> None:
         super().__init__(message)
         self.status = status
@@ -34,6 +37,19 @@ class ApiError(Exception):
         self.retry_after = retry_after
         # A backend's message may quote the prompt, so it stays out of the logs.
         self.quotes_backend = quotes_backend
+        self.is_outage = is_outage  # nothing answered at the backend's address
+        self.blames_proxys_key = False  # the backend refused the key that thinkgate holds for it
+        self.extra_fields: Mapping[str, Any] = {}  # the rest of a backend's error, and
+        self.headers: Mapping[str, str] = {}  # the headers that came with it
+
+    def bare(self) -> Self:
+        """The same error, fit to be kept. A traceback holds its frames, and so the request's body."""
+        self.__traceback__ = self.__context__ = self.__cause__ = None
+        return self
+
+    @property
+    def is_clients_fault(self) -> bool:
+        return 400 <= self.status < 500 and self.status not in (408, 429) and not self.blames_proxys_key
 
     @property
     def is_refusal(self) -> bool:
@@ -51,11 +67,13 @@ class ApiError(Exception):
 
     def envelope(self) -> dict[str, Any]:
         """The body of an HTTP error."""
-        return {"error": self.failure() | {"code": self.code or self.failure_code}}
+        code = self.code or _CODES.get(self.status) or self.failure_code
+        return {"error": self.failure() | {"code": code}}
 
     def failure(self) -> dict[str, Any]:
         """The error as reported inside a stream, where no status says whether to retry."""
-        return {"message": self.message, "type": self.kind, "param": self.param, "code": self.failure_code}
+        own = {"message": self.message, "type": self.kind, "param": self.param, "code": self.failure_code}
+        return own | {name: value for name, value in self.extra_fields.items() if name not in own}
 
 
 def bad_request(message: str, param: str | None = None, code: str = "invalid_value") -> ApiError:
@@ -64,3 +82,7 @@ def bad_request(message: str, param: str | None = None, code: str = "invalid_val
 
 def bad_gateway(message: str) -> ApiError:
     return ApiError(502, message)
+
+
+def own_fault() -> ApiError:
+    return ApiError(500, "thinkgate failed unexpectedly. Its log has the cause.")

@@ -138,6 +138,8 @@ Repeater = Callable[[bytes, bytes, str], bytes]
 class Writer(Protocol):
     """A client protocol's side of a reply. Each method returns the bytes to send now."""
 
+    holds_reply: bool  # it keeps the text until the end, so the reply's size has to be bounded
+
     def write(self, chunk: Chunk) -> bytes: ...
 
     def comment(self, raw: bytes) -> bytes:

@@ -1,14 +1,19 @@
 """Reading and editing the fields of a request. Edits copy, so the client's body stays as it came."""
 
-from typing import Any, TypeVar
+from typing import Annotated, Any, TypeVar
 
-from pydantic import BaseModel, ConfigDict, InstanceOf, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
 
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 
 # An object that is checked but, unlike a `dict` field, not copied.
 Object = InstanceOf[Json]
+
+T = TypeVar("T")
+
+# Checking stops at the first bad entry. Otherwise pydantic builds an error for each of a million.
+ListOf = Annotated[list[T], Field(fail_fast=True)]
 
 
 class Fields(BaseModel):

@@ -7,7 +7,6 @@ from proxy.core.codec import Json, dumps
 from proxy.core.errors import bad_gateway
 
 DONE = b"data: [DONE]\n\n"
-KEEP_ALIVE = b": keep-alive\n\n"
 
 # An event's own bytes and its data. A comment has no data.
 Frame = tuple[bytes, bytes]
@@ -20,6 +19,18 @@ _LONGEST_BLANK_LINE = 4
 def frame(data: Json, name: str | None = None) -> bytes:
     head = b"event: %b\n" % name.encode() if name else b""
     return b"%bdata: %b\n\n" % (head, dumps(data))
+
+
+class Keepalive:
+    """The comment that shows a client that a silent stream is alive."""
+
+    comment = b": keep-alive\n\n"
+
+    def notice(self, raw: bytes) -> None:
+        """Take note of a frame that is relayed."""
+        if b"id:" in raw and (raw.startswith(b"id:") or b"\nid:" in raw):
+            # Once it has seen an id, OpenAI's client takes every blank line for an event.
+            self.comment = b": keep-alive\n"
 
 
 class SseParser:
@@ -42,7 +53,7 @@ class SseParser:
             and 13 not in data
             and len(data) <= self._max_event_bytes
         ):
-            return [(data, data[6:-2])]
+            return [_with_data(data, data[6:-2])]
 
         unsearched = max(0, len(pending) - _LONGEST_BLANK_LINE + 1)
         pending += data
@@ -63,7 +74,8 @@ class SseParser:
 
     def close(self) -> Frame:
         """The last event, which some servers do not end with a blank line."""
-        return _parse(bytes(self.pending).rstrip(b"\r\n") + b"\n\n")
+        rest, self.pending = bytes(self.pending), bytearray()
+        return _parse(rest.rstrip(b"\r\n") + b"\n\n")
 
 
 def _parse(raw: bytes) -> Frame:
@@ -73,4 +85,11 @@ def _parse(raw: bytes) -> Frame:
         # Many clients know only LF, and the others would wait to see whether one follows.
         raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
     lines = [line[5:].removeprefix(b" ") for line in raw.splitlines() if line[:5] == b"data:"]
-    return raw, b"\n".join(lines)
+    return _with_data(raw, b"\n".join(lines))
+
+
+def _with_data(raw: bytes, data: bytes) -> Frame:
+    """Some servers send `null` or a comment as data, to keep the stream alive. No client should get that."""
+    if data[:1] != b"{" and (data.strip() == b"null" or data.lstrip()[:1] == b":"):
+        return b"", b""
+    return raw, data

@@ -66,6 +66,7 @@ class Dialect:
     telltale_route: str | None = None
 
     # Requests
+    key_header: str | None = None  # where the key goes, if not in Authorization
     budget_fields: tuple[str, ...] = ()
     budget_excludes: tuple[str, ...] = ()
     budget_refusal_hint: str | None = None  # how it refuses a budget without naming the field

@@ -30,6 +30,12 @@ def from_reply(status: int, raw: bytes, retry_after: str | None) -> ApiError:
     return from_body(body, status, retry_after)
 
 
+def error_in(body: Json, raw: bytes) -> ApiError | None:
+    """The error that a body with status 200, or an event of a stream, reports."""
+    is_flat = body.get("object") == "error" or raw.startswith((b"event: error", b"event:error"))
+    return from_body(body) if body.get("error") or (is_flat and not body.get("choices")) else None
+
+
 def from_body(body: Json, status: int | None = None, retry_after: str | None = None) -> ApiError:
     """The error in a JSON body. Inside a stream there is no status, so the body must imply one."""
     nested = body.get("error")

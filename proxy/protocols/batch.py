@@ -8,16 +8,16 @@ from pydantic import Field
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status, worst
-from proxy.core.fields import Fields, Object, read_fields
+from proxy.core.fields import Fields, ListOf, Object, read_fields
 from proxy.protocols.chat.request import ChatFields
 
 MOST_CONVERSATIONS = 1024
 
-Conversation = Annotated[list[Object], Field(min_length=1)]
+Conversation = Annotated[ListOf[Object], Field(min_length=1)]
 
 
 class _BatchFields(Fields):
-    messages: Annotated[list[Conversation], Field(min_length=1, max_length=MOST_CONVERSATIONS)]
+    messages: Annotated[ListOf[Conversation], Field(min_length=1, max_length=MOST_CONVERSATIONS)]
 
 
 def split_batch(body: Json) -> tuple[ChatFields, list[Json]]:

@@ -5,14 +5,16 @@ in its protocol. One run of reasoning, text or refusal is open at a time, and th
 Tool calls stay open until the ending is known, because only the ending says whether they are whole.
 """
 
+import weakref
 from collections import defaultdict
 from collections.abc import Callable
-from typing import Literal, Protocol
+from typing import Literal, Protocol, TypeVar, cast
 
 from proxy.core.events import CallPart, Delta, Ending, Repeater
 from proxy.core.tool_calls import ToolCall, ToolCalls, is_json
 from proxy.protocols.backend_state import StateCollector
 
+T = TypeVar("T")
 TextKind = Literal["reasoning", "text", "refusal"]
 
 
@@ -39,6 +41,11 @@ def _discard(_count: bytes, _literal: bytes, _token: str) -> bytes:
     return b""
 
 
+def _weakly(method: Callable[[T], Part]) -> Callable[[T], Part]:
+    reference = weakref.WeakMethod(method)
+    return lambda argument: cast(Callable[[T], Part], reference())(argument)
+
+
 class Parts:
     def __init__(
         self,
@@ -49,8 +56,9 @@ class Parts:
     ) -> None:
         """A writer with no `start_call` hears nothing of the calls until it asks, with `end_calls`."""
         self.state = StateCollector(shows_reasoning)
-        self._start_text = start_text
-        self._start_call = start_call
+        # These are the writer's own methods. Held strongly, they would keep a finished reply in memory.
+        self._start_text = _weakly(start_text)
+        self._start_call = start_call and _weakly(start_call)
         self._shows_reasoning = shows_reasoning
         self._open: dict[TextKind, Part] = {}  # It holds one part at most.
         # Whitespace makes no part by itself, so it waits here for something visible.

@@ -34,13 +34,14 @@ def _not_boolean(value: Any) -> Any:
 
 
 Tokens = Annotated[int, Field(ge=0, le=LARGEST_BUDGET), BeforeValidator(_not_boolean)]
+AnyCase = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 Tag = Annotated[str, Field(pattern=r"^\S", max_length=100)]
 
 
 class BudgetPolicy(BaseModel):
     """An operator's settings for budgets. config/thinkgate.yaml explains each."""
 
-    model_config = ConfigDict(extra="forbid", defer_build=True)
+    model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
 
     default_budget: Tokens | None = None
     effort_budgets: dict[str, Tokens] = {}
@@ -52,8 +53,8 @@ class BudgetPolicy(BaseModel):
     slack_ratio: Annotated[float, Field(ge=0, le=100)] = 0.1
     closing_line: str = "\n\nI am out of thinking time, so I will answer now."
     cut_notice: str | None = None
-    cut_by: Literal["backend", "thinkgate"] = "backend"
-    continuation: Literal["auto", "field", "inline", "quoted", "none"] = "auto"
+    cut_by: Annotated[Literal["backend", "thinkgate"], AnyCase] = "backend"
+    continuation: Annotated[Literal["auto", "field", "inline", "quoted", "none"], AnyCase] = "auto"
     strict_budget: bool = False
     think_opens_in_prompt: bool = False
     think_tags: tuple[Tag, Tag] | None = None

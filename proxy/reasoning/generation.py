@@ -31,6 +31,7 @@ from proxy.reasoning.rules import Decision
 from proxy.reasoning.watch import ChunkCounter, Watch
 
 _MOST_UNUSED_PATTERNS = 8
+_BYTES_AROUND_A_TOKEN = 512  # the id, the model and the like, which every chunk repeats and no writer keeps
 
 
 class State(Enum):
@@ -42,8 +43,15 @@ class State(Enum):
 
 class Generation:
     def __init__(
-        self, plan: Plan, writer: Writer, max_event_bytes: int, count_chunk: ChunkCounter = chunk_tokens
+        self,
+        plan: Plan,
+        writer: Writer,
+        max_event_bytes: int,
+        count_chunk: ChunkCounter = chunk_tokens,
+        hold: Callable[[int], None] | None = None,
     ) -> None:
+        """`hold` is told the size of each chunk that the writer keeps, and raises ApiError past a limit."""
+        self._hold = hold if writer.holds_reply else None
         self._writer = writer
         self._max_event_bytes = max_event_bytes
         self._count_chunk = count_chunk
@@ -53,7 +61,7 @@ class Generation:
         self._began = False  # a chunk has reached the writer
         self._decision: Decision | None = None  # the cut that is being considered, or was made
         self._own_ending: Ending | None = None  # where thinkgate ended the reply itself
-        self.on_first_token: Callable[[], None] | None = None
+        self.on_first_token: Callable[[Generation], None] | None = None
         self.calls: list[Call] = []
         self._start(plan)
 
@@ -61,6 +69,10 @@ class Generation:
     def upstream_id(self) -> str | None:
         reply_id = self._first.reader.head.get("id") or self.call.reader.head.get("id")
         return reply_id if isinstance(reply_id, str) else None
+
+    @property
+    def saw_done(self) -> bool:
+        return self.call.saw_done
 
     @property
     def may_need_cut(self) -> bool:
@@ -78,9 +90,12 @@ class Generation:
     def feed(self, data: bytes) -> bytes:
         """Take bytes of an event stream, and return what the client should get now."""
         # A read is nearly always one frame, and a frame nearly always a repeat.
-        if self._pattern and not self._mid_frame and (repeated := self._pattern.take(data)) is not None:
-            self._unused_patterns = 0
-            return repeated
+        try:
+            if self._pattern and not self._mid_frame and (repeated := self._pattern.take(data)) is not None:
+                self._unused_patterns = 0
+                return repeated
+        except ApiError as error:
+            return self._end_call(error)
         return self._read(iter(self.call.parser.feed(data)))
 
     def feed_end(self) -> bytes:
@@ -153,7 +168,7 @@ class Generation:
         return call
 
     def _end_call(self, error: ApiError | None = None) -> bytes:
-        call = self.call
+        call, error = self.call, error and error.bare()
         if error and not self._began and not call.form and (blamed := self.plan.blamed_by(error)):
             self._start(self.plan.without(blamed))
         elif error and call.on_trial and error.is_refusal:
@@ -165,7 +180,7 @@ class Generation:
 
     def _end(self, error: ApiError | None) -> bytes:
         call = self.call
-        call.error = error
+        call.error = error and error.bare()
         unsent = [] if error else call.withheld
         self._enter(State.ENDED)
         return b"".join([self._writer.write(chunk) for chunk in (*unsent, *call.reader.held_back())])
@@ -252,6 +267,8 @@ class Generation:
             raise bad_gateway("The backend sent something that is not a JSON object.")
         self._pattern = None
         chunk = self.call.reader.decode(body, raw, whole)
+        if self._hold and not whole:
+            self._hold(_size_to_hold(chunk, payload))
         return self._take_second(chunk) if self.call.form else self._take_first(chunk)
 
     def _take_first(self, chunk: Chunk) -> bytes:
@@ -288,7 +305,7 @@ class Generation:
         self._remove_running_count(chunk)
         chunk.awaits_report = self.plan.budget is not None or self.call.form is not None
         if self.on_first_token and any(d.reasoning.strip() or d.text or d.calls for d in chunk.deltas):
-            self.on_first_token()
+            self.on_first_token(self)
             self.on_first_token = None
         out = self._writer.write(chunk)
         self._pattern = self._pattern_of(chunk)
@@ -303,7 +320,14 @@ class Generation:
         self._unused_patterns += 1
         delta = chunk.deltas[0]
         choice = self.call.reader.choices[delta.index]
-        tally = choice.add_answer if delta.text else choice.add_reasoning
+        tally: Callable[[str], None] = choice.add_answer if delta.text else choice.add_reasoning
+        if hold := self._hold:
+            count = tally
+
+            def tally(token: str) -> None:
+                hold(len(token))
+                count(token)
+
         if (write := self._writer.repeater(chunk)) and (around := around_token(chunk, field)):
             return Pattern(*around, tally, write, self._max_event_bytes)
         return None
@@ -315,3 +339,15 @@ class Generation:
         if running and unwanted and chunk.deltas and not chunk.whole and running.container in chunk.body:
             del chunk.body[running.container]
             chunk.raw = None
+
+
+def _size_to_hold(chunk: Chunk, payload: bytes) -> int:
+    """Its text, or all of it but the usual envelope if that is more, as it is with logprobs."""
+    texts = (
+        len(d.reasoning)
+        + len(d.text)
+        + len(d.refusal)
+        + sum(len(c.id + c.name + c.arguments) for c in d.calls)
+        for d in chunk.deltas
+    )
+    return max(sum(texts), len(payload) - _BYTES_AROUND_A_TOKEN)

@@ -2,7 +2,7 @@
 
 import re
 from collections.abc import Set
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_request
@@ -31,6 +31,7 @@ class Plan:
     refused: Set[str]  # the fields to leave out, such as those that this backend would not take
     added: list[str]  # the fields that are thinkgate's doing
     sends_budget: bool
+    is_native: bool = False  # for a backend's own Responses API, which is relayed and not watched
     cut_after: int | None = None  # the reasoning tokens past which the budget cuts; None where it cannot
 
     @property
@@ -83,7 +84,19 @@ class Plan:
         return blamed - {"stream"} if self.is_strict else blamed
 
     def without(self, fields: Set[str]) -> "Plan":
-        return make_plan(self.request, self.dialect, self.policy, self.refused | fields)
+        plan_again = native_plan if self.is_native else make_plan
+        return plan_again(self.request, self.dialect, self.policy, self.refused | fields)
+
+
+def native_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str]) -> Plan:
+    """Plan a request to a backend's own Responses API. Only the budget's spelling changes."""
+    cap = count_at(request, "max_output_tokens")
+    budget = resolve_budget(request, policy, cap)
+    # A dialect's chat route may reject `reasoning`, but on this one it is at home.
+    at_home = replace(dialect, rejects=tuple(name for name in dialect.rejects if name != "reasoning"))
+    body = respell(request, at_home, budget, refused)
+    added = [path for path in dialect.budget_fields if get(body, path) is not None]
+    return Plan(request, body, dialect, policy, cap, budget, refused, added, bool(added), is_native=True)
 
 
 def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str]) -> Plan:

@@ -8,7 +8,7 @@ from proxy.core.codec import Json, dumps, object_in
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.events import CallPart, Chunk, Delta, identity, own_chunk
 from proxy.core.sse import SseParser
-from proxy.dialects.errors import from_body
+from proxy.dialects.errors import error_in
 from proxy.reasoning.estimate import Span
 from proxy.reasoning.forms import Style
 from proxy.reasoning.think_tags import KNOWN_TAGS, LeadingTag, Tags, TagSpotter, ThinkSplitter
@@ -100,8 +100,8 @@ class CallReader:
     def decode(self, body: Json, raw: bytes, whole: bool) -> Chunk:
         """Interpret the next body; `record` then counts it. Raises the error that it reports or is."""
         choices = body.get("choices")
-        if body.get("error") or (not choices and _is_flat_error(body, raw)):
-            raise from_body(body)
+        if error := error_in(body, raw):
+            raise error
         usage = body.get("usage")
         chunk = Chunk(body, raw, [], usage if usage and type(usage) is dict else None, whole)
         if choices:
@@ -223,10 +223,6 @@ class StreamReader:
         if body := object_in(payload):
             self._call.record(self._call.decode(body, raw, whole))
             self.stopped = self._until_it_thinks and self._call.has_reasoned
-
-
-def _is_flat_error(body: Json, raw: bytes) -> bool:
-    return body.get("object") == "error" or raw.startswith((b"event: error", b"event:error"))
 
 
 def _text_of(value: Any, name: str) -> str:

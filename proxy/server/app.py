@@ -10,7 +10,7 @@ from proxy.server.http.gate import gated, operational
 from proxy.server.routes import chat, operations, relay, responses, stored
 
 # Bodies are decoded only where thinkgate reads them, so that relayed ones stay as they came.
-HANDLER_OPTIONS: dict[str, Any] = {"auto_decompress": False, "access_log": None}
+HANDLER_OPTIONS: dict[str, Any] = {"auto_decompress": False, "access_log": None, "read_bufsize": 32 * 1024}
 
 
 def create_app(gateway: Gateway) -> web.Application:

@@ -6,6 +6,7 @@ from typing import Any
 
 from proxy.core.errors import ApiError
 
+_TIME_TO_STORE_S = 0.5
 _TIME_TO_SAY_SO_S = 1
 
 
@@ -43,6 +44,10 @@ class Drain:
         self.begun = False
         self.in_flight = 0
         self.deadline = Deadline()
+        self.store_deadline = (
+            Deadline()
+        )  # a little later, so that a reply that the first ended is still stored
+        self.is_over = False
         self._idle = asyncio.Event()
 
     def enter(self) -> None:
@@ -57,7 +62,10 @@ class Drain:
         self.begun = True
         await self._wait(timeout)
         self.deadline.expire()
+        await self._wait(_TIME_TO_STORE_S)
+        self.store_deadline.expire()
         await self._wait(_TIME_TO_SAY_SO_S)
+        self.is_over = True
 
     async def _wait(self, timeout: float) -> None:
         if self.in_flight:

@@ -5,6 +5,7 @@ from collections.abc import AsyncIterator
 
 from proxy.config.settings import Settings
 from proxy.server.drain import Drain
+from proxy.server.holding import HeldBytes
 from proxy.store.opening import make_store, opened
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.reporter import Reporter
@@ -19,6 +20,7 @@ class Gateway:
         self.metrics = Metrics()
         self.reporter = Reporter(self.metrics)
         self.drain = Drain()
+        self.held = HeldBytes()
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

@@ -6,9 +6,10 @@ from collections.abc import Mapping, Sequence
 
 from multidict import CIMultiDict
 
+from proxy.upstream.backend import CREDENTIALS
+
 REQUEST_ID = "X-Request-Id"
 TERMINAL_EVENT = "X-Thinkgate-Terminal-Event"
-CREDENTIALS = ("Authorization", "X-Api-Key", "Api-Key")
 
 _USABLE_REQUEST_ID = re.compile(r"[ -~]{1,200}")
 _ONE_HOP = frozenset(

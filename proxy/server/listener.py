@@ -6,36 +6,13 @@ import socket
 from collections.abc import AsyncIterator
 
 from aiohttp import web
-from aiohttp.http_exceptions import LineTooLong
 
-from proxy.core.codec import dumps
-from proxy.core.errors import ApiError, StartupError
+from proxy.core.errors import StartupError
 from proxy.server.app import HANDLER_OPTIONS, create_app
 from proxy.server.gateway import Gateway
-from proxy.telemetry.logs import log
+from proxy.server.http.connections import Connection, Connections
 
 _BACKLOG = 4096
-
-
-class _Connection(web.RequestHandler):
-    __slots__ = ()
-
-    def handle_error(
-        self,
-        request: web.BaseRequest,
-        status: int = 500,
-        exc: BaseException | None = None,
-        message: str | None = None,
-    ) -> web.StreamResponse:
-        """aiohttp would answer in plain text, and log the offending header, key and all."""
-        if status != 400:
-            return super().handle_error(request, status, exc, message)
-        cause = "a line or header is too long" if isinstance(exc, LineTooLong) else "it is not valid HTTP/1.1"
-        log.info("request", http_status=status, cause=cause)
-        error = ApiError(status, f"The request cannot be read: {cause}.", code="malformed_request")
-        response = web.Response(status=status, body=dumps(error.envelope()), content_type="application/json")
-        response.force_close()
-        return response
 
 
 def bind(host: str, port: int) -> socket.socket:
@@ -63,9 +40,10 @@ async def serving(gateway: Gateway, listening: socket.socket) -> AsyncIterator[N
     await runner.setup()
     manager = runner.server
     assert manager
+    connections = Connections(gateway)
     try:
         server = await loop.create_server(
-            lambda: _Connection(manager, loop=loop, **HANDLER_OPTIONS), sock=listening, backlog=_BACKLOG
+            lambda: Connection(manager, connections, **HANDLER_OPTIONS), sock=listening, backlog=_BACKLOG
         )
         with contextlib.closing(server):
             yield

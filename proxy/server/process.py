@@ -16,6 +16,7 @@ from proxy.server.gateway import Gateway
 from proxy.server.listener import bind, serving, url_of
 from proxy.server.workers import supervise
 from proxy.telemetry.logs import configure_logs, log
+from proxy.upstream.diagnosis import warn_of_faults
 
 T = TypeVar("T")
 
@@ -43,7 +44,7 @@ def serve(settings: Settings) -> None:
 async def _rehearse(settings: Settings, listening: socket.socket) -> None:
     """Start up once before forking, so that a fault gives one message and not one per worker."""
     async with _gateway(settings) as gateway, gateway.running():
-        _announce(gateway, listening)
+        await _announce(gateway, listening)
 
 
 async def _work(settings: Settings, listening: socket.socket, supervisor: int | None) -> None:
@@ -52,13 +53,14 @@ async def _work(settings: Settings, listening: socket.socket, supervisor: int | 
         for number in (signal.SIGTERM, signal.SIGINT):
             asyncio.get_running_loop().add_signal_handler(number, stop.set)
     async with _gateway(settings) as gateway, serving(gateway, listening):
-        if supervisor is None:
-            _announce(gateway, listening)
+        announcing = None if supervisor else asyncio.create_task(_announce(gateway, listening))
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
         gc.set_threshold(10_000)  # fewer collections, for a few megabytes of garbage
         while not stop.is_set() and supervisor in (None, os.getppid()):
             with contextlib.suppress(TimeoutError):
                 await asyncio.wait_for(stop.wait(), 1 if supervisor else None)
+        if announcing:
+            announcing.cancel()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
         log.info("draining", requests=gateway.drain.in_flight, timeout=settings.drain_timeout)
         await gateway.drain.run(settings.drain_timeout)
@@ -73,7 +75,7 @@ async def _gateway(settings: Settings) -> AsyncIterator[Gateway]:
         yield Gateway(settings)
 
 
-def _announce(gateway: Gateway, listening: socket.socket) -> None:
+async def _announce(gateway: Gateway, listening: socket.socket) -> None:
     settings, url = gateway.settings, url_of(listening)
     upstreams = [upstream.backend.options.url for upstream in gateway.router.upstreams]
     log.info("listening", url=url, upstreams=upstreams, workers=settings.workers, version=__version__)
@@ -84,6 +86,7 @@ def _announce(gateway: Gateway, listening: socket.socket) -> None:
         )
     if settings.demo:
         print(demo.invitation(url), flush=True)
+    await warn_of_faults([upstream.backend for upstream in gateway.router.upstreams])
 
 
 def _allow_many_sockets() -> None:

@@ -6,19 +6,25 @@ from collections.abc import Awaitable, Callable, Mapping
 
 from multidict import CIMultiDict
 
-from proxy.core.errors import ApiError
+from proxy.core.errors import ApiError, bad_request, own_fault
 from proxy.core.events import Outcome
+from proxy.core.values import ValueCounter, weight
+from proxy.reasoning.ending import failed
 from proxy.server import headers
 from proxy.server.drain import shutting_down
 from proxy.server.gateway import Gateway
-from proxy.server.outlet import Heartbeat, Outlet
+from proxy.server.holding import Holding
+from proxy.server.outlet import ClientLeft, Heartbeat, Outlet
 from proxy.store.archive import Archive
-from proxy.telemetry.record import Record
-from proxy.upstream.backend import Headers
-from proxy.upstream.link import Caller
+from proxy.telemetry.logs import log
+from proxy.telemetry.record import CLIENT_LEFT, Record
+from proxy.upstream.backend import CREDENTIALS, Headers
+from proxy.upstream.line import Caller
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.pump import Sink
 from proxy.upstream.routing import Upstream
+
+_LONGEST_MODEL_NAME = 4096
 
 
 class Turn(ABC):
@@ -34,6 +40,7 @@ class Turn(ABC):
         self.record = Record(headers.request_id(given), route, method, path)
         self._cors = headers.cors(given, self.settings.cors_origins)
         self.reply_headers = CIMultiDict({headers.REQUEST_ID: self.record.request_id, **self._cors})
+        self.holding = Holding(gateway.held, self.settings.max_held_bytes, self.settings.max_body_bytes)
         self._is_running = False
 
     @abstractmethod
@@ -58,12 +65,21 @@ class Turn(ABC):
         self.gateway.metrics.in_flight.inc()
 
     def close(self) -> None:
+        record = self.record
+        if not record.http_status and self.gateway.drain.is_over:
+            record.end_with(shutting_down())
+        record.note_sent(CLIENT_LEFT)
+        for error in filter(None, (record.failure, *(each.ending.error for each in record.batch or ()))):
+            error.bare()
+        self.holding.release()
         if self._is_running:
             self.gateway.drain.leave()
             self.gateway.metrics.in_flight.dec()
-        self.gateway.reporter.report(self.record)
+        self.gateway.reporter.report(record)
 
     def route_to(self, model: str) -> Upstream:
+        if len(model) > _LONGEST_MODEL_NAME:
+            raise bad_request(f"`model` is longer than {_LONGEST_MODEL_NAME} characters.", "model")
         self.record.model = model
         upstream = self.gateway.router.route(model)
         self.record.upstream = upstream.backend.name
@@ -71,16 +87,22 @@ class Turn(ABC):
 
     def archive(self) -> Archive:
         return Archive(
-            self.gateway.store, headers.credential(self.client_headers), self.settings.store_max_bytes
+            self.gateway.store, headers.credential(self.client_headers), self.settings, self._hold_stored
         )
+
+    def own_fault(self) -> ApiError:
+        """Call this while handling an exception that is a bug in thinkgate."""
+        log.exception("unexpected error", request_id=self.record.request_id)
+        self.record.end_with(error := own_fault())
+        return error
 
     def backend_headers(self, *, same_body: bool = False) -> Headers:
         passed = headers.passed_on(self.client_headers, same_body=same_body)
         passed[headers.REQUEST_ID] = self.record.request_id
         if not same_body:
             passed["Content-Type"] = "application/json"
-        if self.settings.api_key:
-            for name in headers.CREDENTIALS:
+        if self.settings.has_keys:
+            for name in CREDENTIALS:
                 passed.popall(name, None)
         if self._cors:  # thinkgate has allowed this origin, and Ollama would refuse it
             passed.popall("Origin", None)
@@ -93,7 +115,14 @@ class Turn(ABC):
 
     async def pipeline(self, upstream: Upstream) -> Pipeline:
         deadline = self.gateway.drain.deadline
-        caller = Caller(self.backend_headers(), self.record, self.query, deadline, self.adopt_headers)
+        caller = Caller(
+            self.backend_headers(),
+            self.record,
+            self.query,
+            deadline,
+            self.adopt_headers,
+            self.holding.add_reply,
+        )
         return await Pipeline.on(upstream, caller)
 
     async def deliver(
@@ -109,7 +138,7 @@ class Turn(ABC):
         outlet = self.outlet(streams=heartbeat is not None)
         beating = heartbeat and Heartbeat(outlet, heartbeat, self.settings.heartbeat)
         try:
-            self.record.outcome = outcome = await generate(outlet)
+            self.record.outcome = outcome = await self._outcome_of(generate, outlet)
             if outcome.ending.error and not outlet.started:
                 raise outcome.ending.error
             ending = finish(outcome)
@@ -118,3 +147,18 @@ class Turn(ABC):
             if beating:
                 beating.stop()
         await outlet.finish(last)
+
+    async def _outcome_of(self, generate: Callable[[Sink], Awaitable[Outcome]], outlet: Outlet) -> Outcome:
+        """Whatever goes wrong once a stream has begun, the stream gets an ending."""
+        try:
+            return await generate(outlet)
+        except Exception as error:
+            if isinstance(error, ClientLeft) or not outlet.started:
+                raise
+            cause = error.bare() if isinstance(error, ApiError) else self.own_fault()
+            return Outcome(failed(cause), self.record.upstream_id)
+
+    def _hold_stored(self, raw: bytes) -> None:
+        counter = ValueCounter()
+        counter.feed(raw)
+        self.holding.add(weight(raw, counter.values))

@@ -3,11 +3,12 @@
 import asyncio
 import hashlib
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
+from proxy.config.settings import Settings
 from proxy.core.codec import Json, dumps, loads
-from proxy.core.errors import ApiError, bad_request
+from proxy.core.errors import CONTEXT_OVERFLOW, ApiError, bad_request
 from proxy.protocols.responses.ids import is_response_id, response_of
 from proxy.protocols.responses.input_items import for_storage, referenced_id
 from proxy.store.base import Entry, Store, StoreError
@@ -19,10 +20,15 @@ _PATIENCE_S = 5
 
 
 class Archive:
-    def __init__(self, store: Store | None, credential: str, max_bytes: int) -> None:
+    """`hold` is given each stored text before it is parsed, and raises ApiError if there is no room."""
+
+    def __init__(
+        self, store: Store | None, credential: str, settings: Settings, hold: Callable[[bytes], None]
+    ) -> None:
         self._store = store
         self._owner = hashlib.sha256(credential.encode(errors="surrogateescape")).hexdigest()
-        self._max_bytes = max_bytes
+        self._settings = settings
+        self._hold = hold
 
     @property
     def keeps(self) -> bool:
@@ -35,7 +41,7 @@ class Archive:
         turn = {"input": for_storage(items, response["id"]), "output": response["output"]}
         entry = Entry(previous and self._key(previous), dumps(turn), dumps(response | {"output": None}))
         try:
-            if entry.size > self._max_bytes:
+            if entry.size > self._settings.store_max_bytes:
                 raise StoreError("it is larger than store_max_bytes")
             async with asyncio.timeout(_PATIENCE_S):
                 await self._store.save(self._key(response["id"]), entry, time.time())
@@ -61,20 +67,25 @@ class Archive:
 
     async def history(self, response_id: str) -> list[Json]:
         """Every item of the chain that ends in this response. A gap is a 400, never a shorter history."""
-        chain = []
+        chain, most = [], self._settings.max_body_bytes
         if self._store and is_response_id(response_id):
-            chain = await _available(self._store.chain(self._key(response_id), time.time()))
+            chain = await _available(self._store.chain(self._key(response_id), time.time(), most))
         if not chain:
             raise _no_previous(f"There is no stored response `{response_id[:80]}`.{self._hint}")
+        if sum(len(turn) for _, turn in chain) > most:
+            message = f"The conversation that ends in `{response_id}` is larger than {most} bytes."
+            raise bad_request(message, "previous_response_id", CONTEXT_OVERFLOW)
         if missing := chain[-1][0]:
             earlier = missing.partition(":")[2]
             raise _no_previous(f"`{response_id}` continues `{earlier}`, which has expired or was deleted.")
+        for _, turn in chain:
+            self._hold(turn)
         return [item for _, turn in reversed(chain) for item in _items_of(turn)]
 
-    async def resolve(self, items: Sequence[Json], max_bytes: int) -> list[Json]:
+    async def resolve(self, items: Sequence[Json]) -> list[Json]:
         """The items, with each reference replaced by what it refers to."""
         known: dict[str, Json] = {}
-        resolved, size = [], 0
+        resolved, size, max_bytes = [], 0, self._settings.max_body_bytes
         for position, item in enumerate(items):
             at = f"input[{position}]"
             if (wanted := referenced_id(item, at)) is None:
@@ -101,7 +112,10 @@ class Archive:
     async def _load(self, response_id: str) -> Entry | None:
         if self._store is None or not is_response_id(response_id):
             return None
-        return await _available(self._store.load(self._key(response_id), time.time()))
+        if entry := await _available(self._store.load(self._key(response_id), time.time())):
+            self._hold(entry.items)
+            self._hold(entry.response)
+        return entry
 
 
 def _items_of(turn: bytes) -> list[Json]:

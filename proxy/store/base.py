@@ -39,12 +39,15 @@ class Store(Protocol):
     async def close(self) -> None: ...
 
     async def save(self, key: str, entry: Entry, now: float) -> None:
-        """Keep an entry, and evict the oldest as the limits require."""
+        """Keep an entry, and evict the oldest as the limits require.
+
+        If this raises or is cancelled, the entry cannot be read afterwards, even if the write ends late.
+        """
 
     async def load(self, key: str, now: float) -> Entry | None: ...
 
-    async def chain(self, key: str, now: float) -> list[tuple[str | None, bytes]]:
-        """(previous, items) from this entry backwards, as far as the entries exist."""
+    async def chain(self, key: str, now: float, most_bytes: int) -> list[tuple[str | None, bytes]]:
+        """(previous, items) from this entry backwards, until a gap or until the items pass `most_bytes`."""
 
     async def delete(self, key: str, now: float) -> bool: ...
 

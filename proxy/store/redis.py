@@ -1,7 +1,9 @@
 """The shared store: Redis or Valkey. Each operation is one script, so replicas cannot interleave."""
 
+import traceback
+from collections import deque
 from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import parse_qs, unquote, urlsplit
 
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
@@ -13,6 +15,7 @@ from proxy.store.base import FORMAT_VERSION, Entry, Limits, StoreError, check_fo
 from proxy.telemetry.logs import log
 
 _TIMEOUT_S = 2
+_MOST_GIVEN_UP = 10_000
 
 # ARGV starts with the time before which entries have expired. Sizes are kept apart from the
 # entries, so that the total stays right when Redis expires or evicts one by itself.
@@ -43,6 +46,7 @@ end
 _SCRIPTS = {
     "save": f"""
         local now, size, lifetime, most = ARGV[3], ARGV[4], ARGV[5], tonumber(ARGV[6])
+        if redis.call('EXISTS', 'thinkgate:retracted:' .. key) == 1 then return end
         redis.call('SETNX', 'thinkgate:format', {FORMAT_VERSION})
         remove(key)
         redis.call('HSET', entry(key), 'created', now, 'previous', ARGV[7],
@@ -58,13 +62,19 @@ _SCRIPTS = {
         end""",
     "load": "return exists(key) and redis.call('HMGET', entry(key), 'previous', 'items', 'response')",
     "chain": """
-        local turns = {}
-        while key ~= '' and exists(key) do
+        local turns, room = {}, tonumber(ARGV[3])
+        while key ~= '' and room >= 0 and exists(key) do
             turns[#turns + 1] = redis.call('HMGET', entry(key), 'previous', 'items')
-            key = turns[#turns][1]
+            key, room = turns[#turns][1], room - #turns[#turns][2]
         end
         return turns""",
     "delete": "if exists(key) then remove(key) return 1 end",
+    # The mark stops a save that is still on its way.
+    "retract": """
+        for at = 2, #ARGV do
+            redis.call('SET', 'thinkgate:retracted:' .. ARGV[at], 1, 'EX', 3600)
+            remove(ARGV[at])
+        end""",
     "sweep": "return sweep()",
 }
 
@@ -74,6 +84,8 @@ class RedisStore:
         parts = urlsplit(url)
         self.location = f"{parts.scheme}://{parts.netloc.rpartition('@')[2]}{parts.path}"
         self._limits = limits
+        self._passwords = [unquote(parts.password or ""), *parse_qs(parts.query).get("password", ())]
+        self._given_up: deque[str] = deque(maxlen=_MOST_GIVEN_UP)  # saves that failed, and may yet arrive
         try:
             pool = BlockingConnectionPool.from_url(
                 url,
@@ -82,8 +94,12 @@ class RedisStore:
                 socket_connect_timeout=_TIMEOUT_S,
                 retry=Retry(NoBackoff(), 1),  # for a connection that a restart left stale
             )
-        except ValueError as error:
-            raise StartupError(f"store: {error}") from None
+            pool.make_connection()  # type: ignore[no-untyped-call]
+        except (ValueError, TypeError, RedisError):
+            # The library's message could quote part of a password.
+            raise StartupError(
+                "store: the Redis URL has an option that is unknown, or has a bad value"
+            ) from None
         self._redis = Redis.from_pool(pool)
         self._scripts = {
             name: self._redis.register_script(_PRELUDE + body) for name, body in _SCRIPTS.items()
@@ -93,7 +109,9 @@ class RedisStore:
         try:
             version = await self._redis.get("thinkgate:format")
         except RedisError as error:
-            log.warning("the store is down; responses are not stored until it is up", cause=str(error))
+            log.warning(
+                "the store is down; responses are not stored until it is up", cause=self._cause(error)
+            )
         else:
             check_format(int(version or 0), self.location)
 
@@ -103,14 +121,19 @@ class RedisStore:
     async def save(self, key: str, entry: Entry, now: float) -> None:
         lifetime_ms = int(self._limits.seconds * 1000) + 1
         bounds = (now, entry.size, lifetime_ms, self._limits.bytes)
-        await self._run("save", now, key, *bounds, entry.previous or "", entry.items, entry.response)
+        try:
+            await self._run("save", now, key, *bounds, entry.previous or "", entry.items, entry.response)
+        except BaseException:
+            self._given_up.append(key)
+            raise
 
     async def load(self, key: str, now: float) -> Entry | None:
         row = await self._run("load", now, key)
         return Entry(row[0].decode() or None, row[1], row[2]) if row else None
 
-    async def chain(self, key: str, now: float) -> list[tuple[str | None, bytes]]:
-        return [(previous.decode() or None, items) for previous, items in await self._run("chain", now, key)]
+    async def chain(self, key: str, now: float, most_bytes: int) -> list[tuple[str | None, bytes]]:
+        turns = await self._run("chain", now, key, most_bytes)
+        return [(previous.decode() or None, items) for previous, items in turns]
 
     async def delete(self, key: str, now: float) -> bool:
         return bool(await self._run("delete", now, key))
@@ -120,7 +143,20 @@ class RedisStore:
             pass
 
     async def _run(self, script: str, now: float, *arguments: str | bytes | float) -> Any:
+        oldest = now - self._limits.seconds
         try:
-            return await self._scripts[script](args=(now - self._limits.seconds, *arguments))
+            if given_up := set(self._given_up):
+                await self._scripts["retract"](args=(oldest, *given_up))
+                self._given_up = deque((key for key in self._given_up if key not in given_up), _MOST_GIVEN_UP)
+            return await self._scripts[script](args=(oldest, *arguments))
         except RedisError as error:
-            raise StoreError(error) from error
+            cause = self._cause(error)
+            traceback.clear_frames(error.__traceback__)  # they hold the entry, in a cycle
+        raise StoreError(cause)
+
+    def _cause(self, error: RedisError) -> str:
+        """A server that does not know the command to log in quotes its arguments, cut short."""
+        said = str(error).partition(", with args")[0]
+        for password in filter(None, self._passwords):
+            said = said.replace(password, "***")
+        return said

@@ -2,6 +2,7 @@
 
 import asyncio
 import sqlite3
+import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
@@ -24,11 +25,12 @@ _SCHEMA = (
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
 _CHAIN = """
-    WITH RECURSIVE chain (previous, items, depth) AS (
-        SELECT previous, items, 0 FROM responses WHERE key = :key AND created > :oldest
+    WITH RECURSIVE chain (previous, items, depth, total) AS (
+        SELECT previous, items, 0, length(items) FROM responses WHERE key = :key AND created > :oldest
         UNION ALL
-        SELECT earlier.previous, earlier.items, depth + 1
+        SELECT earlier.previous, earlier.items, depth + 1, total + length(earlier.items)
         FROM chain JOIN responses AS earlier ON earlier.key = chain.previous AND earlier.created > :oldest
+        WHERE total <= :most
     )
     SELECT previous, items FROM chain ORDER BY depth"""
 _EVICT_OLDEST = """
@@ -56,24 +58,33 @@ class SqliteStore:
         self._thread.shutdown()
 
     async def save(self, key: str, entry: Entry, now: float) -> None:
+        # The first to take this decides: the thread, to commit, or the caller, to give up.
+        decision = threading.Lock()
+
         def insert() -> None:
             with self._db:
                 row = (key, entry.previous, now, entry.size, entry.items, entry.response)
                 self._db.execute("INSERT INTO responses VALUES (?, ?, ?, ?, ?, ?)", row)
                 while self._db.execute(_EVICT_OLDEST, (self._limits.bytes,)).rowcount:
                     pass
+                if not decision.acquire(blocking=False):
+                    self._db.rollback()
 
-        await self._run(insert)
+        try:
+            await self._run(insert)
+        except asyncio.CancelledError:
+            if not decision.acquire(blocking=False):
+                self._thread.submit(self._remove_now, "DELETE FROM responses WHERE key = ?", key)
+            raise
 
     async def load(self, key: str, now: float) -> Entry | None:
         query = "SELECT previous, items, response FROM responses WHERE key = ? AND created > ?"
         rows = await self._run(lambda: self._db.execute(query, (key, self._oldest(now))).fetchall())
         return Entry(*rows[0]) if rows else None
 
-    async def chain(self, key: str, now: float) -> list[tuple[str | None, bytes]]:
-        return await self._run(
-            lambda: self._db.execute(_CHAIN, {"key": key, "oldest": self._oldest(now)}).fetchall()
-        )
+    async def chain(self, key: str, now: float, most_bytes: int) -> list[tuple[str | None, bytes]]:
+        given = {"key": key, "oldest": self._oldest(now), "most": most_bytes}
+        return await self._run(lambda: self._db.execute(_CHAIN, given).fetchall())
 
     async def delete(self, key: str, now: float) -> bool:
         return await self._remove(
@@ -92,17 +103,19 @@ class SqliteStore:
         return now - self._limits.seconds
 
     async def _remove(self, query: str, *parameters: object) -> bool:
-        def remove() -> bool:
-            with self._db:
-                return self._db.execute(query, parameters).rowcount > 0
+        return await self._run(lambda: self._remove_now(query, *parameters))
 
-        return await self._run(remove)
+    def _remove_now(self, query: str, *parameters: object) -> bool:
+        with self._db:
+            return self._db.execute(query, parameters).rowcount > 0
 
     async def _run(self, work: Callable[[], T]) -> T:
         try:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except (sqlite3.Error, OSError) as error:
-            raise StoreError(error) from error
+            cause = str(error)
+        # Raised out here, it holds no traceback from the thread, which would keep the entry in memory.
+        raise StoreError(cause)
 
     def _connect(self) -> None:
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)

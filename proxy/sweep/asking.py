@@ -13,7 +13,8 @@ from proxy.sweep.replay import ReplayLink, replay_counter
 from proxy.sweep.reply import Reply
 from proxy.sweep.transcript import Transcript
 from proxy.upstream.connection import NO_SINK
-from proxy.upstream.link import BackendLink, Caller
+from proxy.upstream.line import Caller
+from proxy.upstream.link import BackendLink
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import Upstream
 

@@ -22,7 +22,7 @@ from proxy.sweep.runner import Runner
 from proxy.sweep.summary import Summary
 from proxy.telemetry.record import Record
 from proxy.upstream.backend import Headers
-from proxy.upstream.link import Caller
+from proxy.upstream.line import Caller
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import Router
 

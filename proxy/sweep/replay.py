@@ -9,7 +9,8 @@ from proxy.reasoning.plan import Plan
 from proxy.reasoning.watch import ChunkCounter
 from proxy.sweep.reply import Reply
 from proxy.upstream.connection import NO_SINK
-from proxy.upstream.link import BackendLink, Caller
+from proxy.upstream.line import Caller
+from proxy.upstream.link import BackendLink
 from proxy.upstream.routing import Upstream
 
 

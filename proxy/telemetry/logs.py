@@ -74,6 +74,8 @@ def log_request(record: Record, now: float) -> None:
         fields["reasoning_tokens_source"] = outcome.source
         fields["budget"] = outcome.budget
         fields["budget_outcome"] = outcome.budget_outcome
+        if outcome.cut:
+            fields |= {"cut_by": outcome.cut.by, "cut_reason": outcome.cut.reason}
     if record.dropped_tools:
         fields["dropped_tools"] = ",".join(record.dropped_tools)[:_LONGEST_VALUE]
     if error:

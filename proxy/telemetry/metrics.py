@@ -69,6 +69,7 @@ class Metrics:
         )
         self._endings = counter("thinkgate_endings", "Replies, by how they ended.", *_GENAI, "status")
         self._budgets = counter("thinkgate_budgets", "Replies with a budget, by outcome.", *_GENAI, "outcome")
+        self._cuts = counter("thinkgate_cuts", "Replies whose reasoning was cut.", *_GENAI, "by", "reason")
         self._requests = counter("thinkgate_http_requests", "Requests, by HTTP status.", "route", "code")
         self.store_failures = counter("thinkgate_store_failures", "Responses that could not be stored.")
         self.in_flight = Gauge(
@@ -80,14 +81,19 @@ class Metrics:
 
     def observe(self, record: Record, now: float) -> None:
         _series(self._requests, record.route, str(record.http_status)).inc()
-        status, outcome, error = record.status, record.outcome, record.failure
+        status, error = record.status, record.failure
         if status is None:
             return
         labels = (record.route, self._model_label(record), record.upstream or "")
-        _series(self._endings, *labels, status).inc()
+        if not record.outcome:
+            _series(self._endings, *labels, status).inc()
+        for outcome in record.generations:
+            _series(self._endings, *labels, outcome.ending.status).inc()
+            if outcome.budget_outcome:
+                _series(self._budgets, *labels, outcome.budget_outcome).inc()
+            if outcome.cut:
+                _series(self._cuts, *labels, outcome.cut.by, outcome.cut.reason).inc()
         _series(self._duration, *labels, error.failure_code if error else "").observe(now - record.started)
-        if outcome and outcome.budget_outcome:
-            _series(self._budgets, *labels, outcome.budget_outcome).inc()
         tokens = record.tokens()
         for kind, count in tokens.items():
             _series(self._tokens, *labels, kind).observe(count)

@@ -25,30 +25,54 @@ class Record:
     method: str
     path: str
     started: float = field(default_factory=time.perf_counter)
-    http_status: int = 0
+    http_status: int = 0  # 0 until the reply has been sent, or has ended in another way
     model: str | None = None
     upstream: str | None = None
     upstream_id: str | None = None
     response_id: str | None = None
     first_token_at: float | None = None
     outcome: Outcome | None = None
+    batch: list[Outcome] | None = None  # of each conversation that has ended, where `outcome` is their sum
     error: ApiError | None = None
     dropped_tools: list[str] | None = None
+
+    @property
+    def generations(self) -> list[Outcome]:
+        """A request that the backend refused as the client's fault generated nothing, and did not fail."""
+        outcomes = self.batch or ([self.outcome] if self.outcome else [])
+        return [
+            outcome
+            for outcome in outcomes
+            if not (outcome.ending.error and outcome.ending.error.is_clients_fault)
+            or outcome.upstream_id
+            or outcome.cut
+        ]
 
     @property
     def status(self) -> str | None:
         """How a generation ended. None for a request that asked a backend for none."""
         if self.outcome:
-            return self.outcome.ending.status
+            return self.outcome.ending.status if self.generations else None
         if self.model is None or self.upstream is None:
             return None
         return (
-            "cancelled" if self.http_status == CLIENT_LEFT else "failed" if self.http_status >= 500 else None
+            "cancelled"
+            if self.http_status in (CLIENT_LEFT, 408)
+            else "failed"
+            if self.http_status >= 500
+            else None
         )
 
     @property
     def failure(self) -> ApiError | None:
         return self.error or (self.outcome.ending.error if self.outcome else None)
+
+    def note_sent(self, status: int) -> None:
+        self.http_status = self.http_status or status
+
+    def end_with(self, error: ApiError) -> None:
+        """The log should have this status, whatever the headers said."""
+        self.error, self.http_status = error, error.status
 
     def note_first_token(self) -> None:
         self.first_token_at = self.first_token_at or time.perf_counter()

@@ -1,60 +1,55 @@
-"""One upstream: where it is, how to call it, and which fields it has refused."""
+"""One upstream: where it is and how to call it."""
 
 import asyncio
-import fnmatch
-import re
 import ssl
 import time
-from collections.abc import Mapping, Set
 
 import aiohttp
 from multidict import CIMultiDict
-from yarl import URL
 
 from proxy.config.settings import Settings, UpstreamSettings
-from proxy.core.codec import Json, dumps_for_backend, object_in
+from proxy.core.codec import Json, dumps_for_backend, loads, object_in
 from proxy.core.errors import ApiError, StartupError, bad_gateway
 from proxy.dialects.errors import from_reply
+from proxy.dialects.known import DIALECTS, by_host
+from proxy.upstream.address import Address
 from proxy.upstream.connection import Body, Pool, Reply
 from proxy.upstream.pump import went_silent
 
 Headers = CIMultiDict[str]
 
-_REFUSAL_LASTS_S = 600
-_MOST_REFUSALS = 1024
+CREDENTIALS = ("Authorization", "X-Api-Key", "Api-Key")
+
 _RECONNECT_EVERY_S = 0.1
+_LONGEST_ERROR_BYTES = 1024 * 1024
 
 
 class Backend:
     def __init__(self, options: UpstreamSettings, settings: Settings) -> None:
         self.options = options
         self.settings = settings
-        url = URL(options.url)
-        self.host = url.host or ""
-        self.name = options.name or url.authority
-        self._root = str(url).rstrip("/").removesuffix("/v1")
-        # Hosted APIs may keep their routes under another version, such as /v1beta/openai.
-        self._api = str(url) if re.search(r"/v\d", url.path) else f"{self._root}/v1"
-        self._globs = re.compile("|".join(map(fnmatch.translate, options.models)))
-        self._pool = Pool(_tls(options), settings.connect_timeout)
-        self._refusals: dict[str, tuple[float, Set[str]]] = {}
+        self.address = Address(options.url)
+        self.name = options.name or self.address.authority
+        self.fixed_dialect = DIALECTS.get(options.dialect) or by_host(self.address.host)
+        self._pool = Pool(_tls(options), settings.connect_timeout, self.address.proxy)
         self._is_up = False
         self.outages = 0
 
+    @property
+    def is_one_deployment(self) -> bool:
+        """An Azure deployment has no list of models."""
+        return "/deployments/" in self.options.url
+
     async def close(self) -> None:
         await self._pool.close()
-
-    def serves(self, model: str) -> bool:
-        return model in self.options.models or self._globs.match(model) is not None
 
     async def send(
         self, method: str, path: str, headers: Headers, body: Body, *, reuse: bool = True, decode: bool = True
     ) -> Reply:
         """Send a request and wait for the reply's headers. `path` is already percent-encoded."""
-        url = URL(self._api + path[3:] if path.startswith("/v1/") else self._root + path, encoded=True)
+        url = self.address.of(path)
         if self.options.key:
-            headers = headers.copy()
-            headers["Authorization"] = f"Bearer {self.options.key.get_secret_value()}"
+            headers = self._with_key(headers, self.options.key.get_secret_value())
         give_up_at = None
         while True:
             try:
@@ -68,7 +63,13 @@ class Backend:
                     continue
                 self.outages += self._is_up
                 self._is_up = False
-                raise bad_gateway(f"The backend {self.name} cannot be reached: {error.os_error}.") from None
+                way = " through HTTPS_PROXY" if self.address.proxy else ""
+                message = f"The backend {self.name} cannot be reached{way}: {error.os_error}."
+                raise ApiError(502, message, is_outage=True) from None
+            except aiohttp.ClientHttpProxyError as error:
+                raise bad_gateway(
+                    f"HTTPS_PROXY answered {error.status} for the backend {self.name}."
+                ) from None
             except aiohttp.ClientError as error:
                 # The client's body, streaming through, may have broken a limit.
                 if isinstance(error.__cause__, ApiError):
@@ -82,34 +83,65 @@ class Backend:
     async def raise_for_status(self, reply: Reply) -> None:
         if not 200 <= reply.status < 300:
             with reply:
-                body = await reply.read(self.settings.max_event_bytes, self.settings.idle_timeout)
-            raise from_reply(reply.status, body, reply.headers.get("Retry-After"))
+                body = await reply.read_start(_LONGEST_ERROR_BYTES, self.settings.idle_timeout)
+            raise self._error_of(reply, body)
 
     async def ask(
         self, path: str, headers: Headers, timeout: float, body: Json | None = None
     ) -> tuple[int, Json | None]:
         """A small side request, with the client's credentials. Raises ApiError if nothing answers."""
+        status, raw = await self._fetch(path, headers, timeout, body)
+        return status, object_in(raw)
+
+    async def list_models(self, headers: Headers, timeout: float) -> tuple[int, list[Json] | None]:
+        """The status of /v1/models, and its entries if it answered with a list."""
+        status, raw = await self._fetch("/v1/models", headers, timeout)
+        try:
+            listing = loads(raw) if status == 200 else None
+        except ValueError:
+            listing = None
+        # Together sends the bare list. Ollama sends null for an empty one.
+        entries = (listing["data"] or []) if isinstance(listing, dict) and "data" in listing else listing
+        return status, [each for each in entries if isinstance(each, dict)] if isinstance(
+            entries, list
+        ) else None
+
+    async def _fetch(
+        self, path: str, headers: Headers, timeout: float, body: Json | None = None
+    ) -> tuple[int, bytes]:
         method, data = ("GET", None) if body is None else ("POST", dumps_for_backend(body))
         try:
             async with asyncio.timeout(timeout):
                 with await self.send(method, path, headers, data) as reply:
-                    return reply.status, object_in(await reply.read(self.settings.max_body_bytes, timeout))
+                    return reply.status, await reply.read(self.settings.max_body_bytes, timeout)
         except TimeoutError:
             raise went_silent(timeout) from None
 
-    def refused_fields(self, model: str) -> Set[str]:
-        until, fields = self._refusals.get(model, (0.0, frozenset()))
-        return fields if fields and time.monotonic() < until else frozenset()
+    def _with_key(self, headers: Headers, key: str) -> Headers:
+        headers = headers.copy()
+        for name in CREDENTIALS:
+            headers.popall(name, None)
+        if self.fixed_dialect and self.fixed_dialect.key_header:
+            headers[self.fixed_dialect.key_header] = key
+        else:
+            headers["Authorization"] = f"Bearer {key}"
+        return headers
 
-    def remember_refusal(self, model: str, fields: Set[str]) -> None:
-        if len(self._refusals) >= _MOST_REFUSALS:
-            del self._refusals[next(iter(self._refusals))]
-        self._refusals[model] = (time.monotonic() + _REFUSAL_LASTS_S, fields)
-
-
-def models_in(listing: Mapping[str, object] | None) -> list[Json]:
-    data = listing.get("data") if listing else None
-    return [model for model in data if isinstance(model, dict)] if isinstance(data, list) else []
+    def _error_of(self, reply: Reply, body: bytes) -> ApiError:
+        key = self.options.key and self.options.key.get_secret_value()
+        # A backend may quote the key that it refuses, and that one is not the client's to see.
+        said = body.replace(key.encode(), b"***") if key and reply.status in (401, 403) else body
+        error = from_reply(reply.status, said, reply.headers.get("Retry-After"))
+        error.headers = reply.headers
+        if reply.status in (401, 403) and (key or self.settings.has_keys):
+            error.blames_proxys_key = True
+            fault = (
+                "refused the key that thinkgate holds for it"
+                if key
+                else "wants a key, and thinkgate has none for it"
+            )
+            error.message += f" (The upstream {fault}. The fault is not in your key.)"
+        return error
 
 
 def _tls(options: UpstreamSettings) -> ssl.SSLContext | bool:

@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import ssl
-from collections.abc import AsyncIterable, Mapping
+from collections.abc import AsyncIterable, Callable, Mapping
 from contextvars import ContextVar
 from dataclasses import dataclass
 from typing import Any, Self, cast
@@ -17,6 +17,7 @@ from proxy.upstream.pump import Pump, Reader, Sink, Tap, install_taps
 
 _KEEP_IDLE_S = 4  # vLLM closes idle connections after 5
 _WAIT_FOR_END_S = 0.05
+_READ_AHEAD_BYTES = 16 * 1024  # a stream whose client has stalled buffers twice this, and one more read
 
 Body = bytes | AsyncIterable[bytes] | None
 
@@ -38,6 +39,8 @@ class _Attempt:
     reused: bool = False
 
 
+# aiohttp does not say which connection a request got, nor whether that had been used before. So `Pool.send`
+# leaves an attempt here, and the connector, which runs in the same task, fills it in.
 _attempt: ContextVar[_Attempt] = ContextVar("attempt")
 
 
@@ -56,13 +59,15 @@ class _Connector(aiohttp.TCPConnector):
 
 
 class Pool:
-    def __init__(self, tls: ssl.SSLContext | bool, connect_timeout: float) -> None:
+    def __init__(self, tls: ssl.SSLContext | bool, connect_timeout: float, proxy: URL | None = None) -> None:
         def session(**options: Any) -> aiohttp.ClientSession:
             return aiohttp.ClientSession(
                 connector=_Connector(ssl=tls, **options),
                 cookie_jar=aiohttp.DummyCookieJar(),
                 timeout=aiohttp.ClientTimeout(total=None, sock_connect=connect_timeout),
                 skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
+                proxy=proxy,
+                read_bufsize=_READ_AHEAD_BYTES,
             )
 
         self._reusing = session(keepalive_timeout=_KEEP_IDLE_S)
@@ -87,8 +92,9 @@ class Pool:
             if attempt.tap is None or not attempt.reused or attempt.tap.has_replied:
                 raise
             return await self.send(method, url, headers, body, reuse=False, decode=decode)
-        assert attempt.tap is not None
-        return Reply(response, attempt.tap)
+        tap, attempt.tap = attempt.tap, None  # the context outlives the request, in a pooled connection
+        assert tap is not None
+        return Reply(response, tap)
 
 
 class Reply:
@@ -109,6 +115,7 @@ class Reply:
 
     def close(self) -> None:
         self._response.close()
+        self._pump = None
 
     def is_event_stream(self, asked_for_one: bool) -> bool:
         kind = self.headers.get("Content-Type", "").lower()
@@ -122,15 +129,22 @@ class Reply:
         self._pump = self._pump or Pump(self._response, self._tap, reader, sink)
         await self._pump.run(idle_timeout)
 
-    async def read(self, limit: int, idle_timeout: float) -> bytes:
-        content = self._response.content
-        if content.is_eof() and content.total_bytes <= limit:
-            return content.read_nowait()
-        collector = _Collector(limit)
-        await self.pump(collector, NO_SINK, idle_timeout)
-        if collector.stopped:
+    async def read(self, limit: int, idle_timeout: float, hold: Callable[[int], None] | None = None) -> bytes:
+        """The whole body. `hold` is told the size of each piece, and may raise ApiError."""
+        body = await self.read_start(limit + 1, idle_timeout, hold)
+        if len(body) > limit:
             raise bad_gateway(f"The backend's reply is larger than {limit} bytes.")
-        return b"".join(collector.pieces)
+        return body
+
+    async def read_start(
+        self, size: int, idle_timeout: float, hold: Callable[[int], None] | None = None
+    ) -> bytes:
+        collector, content = _Collector(size, hold), self._response.content
+        if content.is_eof() and not content.exception():
+            collector.feed(content.read_nowait())
+        if not content.at_eof():
+            await self.pump(collector, NO_SINK, idle_timeout)
+        return b"".join(collector.pieces)[:size]
 
     async def let_end(self) -> None:
         """Give the end of the body a moment to follow [DONE], so that the connection can be reused."""
@@ -141,13 +155,15 @@ class Reply:
 
 
 class _Collector:
-    def __init__(self, limit: int) -> None:
-        self._room = limit
+    def __init__(self, size: int, hold: Callable[[int], None] | None) -> None:
+        self._room, self._hold = size, hold
         self.pieces: list[bytes] = []
         self.stopped = False
 
     def feed(self, data: bytes) -> bytes:
+        if self._hold:
+            self._hold(len(data))
         self.pieces.append(data)
         self._room -= len(data)
-        self.stopped = self._room < 0
+        self.stopped = self._room <= 0
         return b""

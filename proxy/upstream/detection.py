@@ -1,67 +1,151 @@
 """Asking a backend what it is, and whether it is up."""
 
+import asyncio
 import time
 from collections.abc import Callable
+from dataclasses import dataclass
+from enum import Enum, auto
 
 from proxy.core.errors import ApiError
 from proxy.dialects.dialect import Dialect
-from proxy.dialects.known import DIALECTS, GENERIC, by_host, by_models
+from proxy.dialects.known import DIALECTS, GENERIC, by_models
 from proxy.telemetry.logs import log
-from proxy.upstream.backend import Backend, Headers, models_in
+from proxy.upstream.backend import CREDENTIALS, Backend, Headers
 
-_PROBE_TIMEOUT_S = 3
-_ANSWER_KEEPS_S = 1
+_TIMEOUT_S = 3
+_READINESS_KEEPS_S = 1
+_RETRY_AFTER_S = 1
+# A backend may be replaced while thinkgate is idle. An answer this old is checked in the background,
+_CHECK_AFTER_S = 30
+# and one this old is checked before the request goes on.
+_TRUST_FOR_S = 55
+_MOST_KEYS_TRIED = 64
+
+
+class Trouble(Enum):
+    """Why a backend could not be identified."""
+
+    DOWN = auto()
+    SLOW = auto()
+    WANTS_KEY = auto()
+    NOT_READY = auto()
+
+
+@dataclass(frozen=True, slots=True)
+class _Identity:
+    dialect: Dialect
+    models: frozenset[str]
 
 
 class Detector:
+    """`on_change` is called whenever the backend may have been replaced by another."""
+
     def __init__(self, backend: Backend, on_change: Callable[[], None]) -> None:
         self._backend, self._on_change = backend, on_change
-        self._fixed = DIALECTS.get(backend.options.dialect) or by_host(backend.host)
-        self._found: Dialect | None = None
-        self._found_after_outage = 0
+        self._identity: _Identity | None = None
+        self._trouble: Trouble | None = Trouble.DOWN
+        self._asked_at = 0.0
+        self._asking: asyncio.Task[None] | None = None
+        self._outages = 0
+        self._keys_tried: set[int] = set()
         self._readiness = (0.0, False)
 
     async def dialect(self, headers: Headers) -> Dialect:
-        """The backend's dialect. Until it says, it is taken as generic and asked again each time."""
-        if self._fixed:
-            return self._fixed
-        # What comes back after an outage may be another server.
-        outages = self._backend.outages
-        if self._found is None or self._found_after_outage != outages:
-            found = await self._identify(headers)
-            if found and found != self._found:
-                log.info("backend identified", upstream=self._backend.name, dialect=found.name)
-            if found:
-                self._on_change()
-                self._found, self._found_after_outage = found, outages
-        return self._found or GENERIC
+        """The backend's dialect. Until it says, it is taken as generic."""
+        backend = self._backend
+        if self._outages != backend.outages:
+            self._outages, self._trouble = backend.outages, Trouble.DOWN
+            self._on_change()
+        if backend.fixed_dialect:
+            return backend.fixed_dialect
+        if self._trouble or time.monotonic() > self._asked_at + _CHECK_AFTER_S:
+            await self._ask_if_due(headers)
+        return self._identity.dialect if self._identity else GENERIC
 
     async def is_ready(self) -> bool:
         """Whether it answers. A 401 is an answer; the 503 of a model that is loading is not."""
         expires, ready = self._readiness
         if time.monotonic() >= expires:
             try:
-                ready = (await self._backend.ask("/v1/models", Headers(), _PROBE_TIMEOUT_S))[0] < 500
+                ready = (await self._backend.list_models(Headers(), _TIMEOUT_S))[0] < 500
             except ApiError:
                 ready = False
-            self._readiness = (time.monotonic() + _ANSWER_KEEPS_S, ready)
+            self._readiness = (time.monotonic() + _READINESS_KEEPS_S, ready)
         return ready
 
-    async def _identify(self, headers: Headers) -> Dialect | None:
+    def close(self) -> None:
+        if self._asking:
+            self._asking.cancel()
+
+    async def _ask_if_due(self, headers: Headers) -> None:
+        if self._asking and self._is_worth_waiting(headers):
+            await asyncio.wait([self._asking])
+        age = time.monotonic() - self._asked_at
+        waits = self._is_worth_waiting(headers)
+        if not self._asking and (waits or age > (_RETRY_AFTER_S if self._trouble else _CHECK_AFTER_S)):
+            if len(self._keys_tried) >= _MOST_KEYS_TRIED:
+                self._keys_tried.clear()
+            self._asking = asyncio.create_task(self._ask(headers))
+        if self._asking and waits:
+            await asyncio.wait([self._asking])
+
+    def _is_worth_waiting(self, headers: Headers) -> bool:
+        """A request does not wait for an answer that is likely to come late, or to be another refusal."""
+        age = time.monotonic() - self._asked_at
+        match self._trouble:
+            case Trouble.DOWN:
+                return True
+            case Trouble.WANTS_KEY:
+                return _key_in(headers) not in self._keys_tried and not self._backend.options.key
+            case Trouble.NOT_READY:
+                return age > _RETRY_AFTER_S
+            case Trouble.SLOW:
+                return False
+            case None:
+                return age > _TRUST_FOR_S
+
+    async def _ask(self, headers: Headers) -> None:
         try:
-            status, listing = await self._backend.ask("/v1/models", headers, _PROBE_TIMEOUT_S)
-            if status not in (200, 404, 405, 501):
-                return None
-            if dialect := by_models(models := models_in(listing)):
-                return dialect
-            for dialect in DIALECTS.values():
-                if dialect.telltale_route:
-                    answered, body = await self._backend.ask(
-                        dialect.telltale_route, headers, _PROBE_TIMEOUT_S
-                    )
-                    if answered == 200 and body and "version" in body:
-                        return dialect
-        except ApiError:
-            return None
+            found = await self._identify(headers)
+        except ApiError as error:
+            found = (
+                Trouble.SLOW
+                if error.status == 504
+                else Trouble.DOWN
+                if error.is_outage
+                else Trouble.NOT_READY
+            )
+        finally:
+            self._asking, self._asked_at = None, time.monotonic()
+        self._trouble = found if isinstance(found, Trouble) else None
+        if found is Trouble.WANTS_KEY:
+            self._keys_tried.add(_key_in(headers))
+        if isinstance(found, _Identity) and found != self._identity:
+            if not self._identity or found.dialect != self._identity.dialect:
+                log.info("backend identified", upstream=self._backend.name, dialect=found.dialect.name)
+            self._identity = found
+            self._on_change()
+
+    async def _identify(self, headers: Headers) -> _Identity | Trouble:
+        status, models = await self._backend.list_models(headers, _TIMEOUT_S)
+        if status in (401, 403):
+            return Trouble.WANTS_KEY
+        if status not in (200, 404, 405, 501):
+            return Trouble.NOT_READY
+        names = frozenset(f"{model.get('id')} {model.get('root')}" for model in models or ())
+        if dialect := by_models(models or []) or await self._by_telltale_route(headers):
+            return _Identity(dialect, names)
         # An empty list is a frontend whose workers have not come up yet.
-        return GENERIC if models or status != 200 else None
+        return Trouble.NOT_READY if status == 200 and models == [] else _Identity(GENERIC, names)
+
+    async def _by_telltale_route(self, headers: Headers) -> Dialect | None:
+        for dialect in DIALECTS.values():
+            if dialect.telltale_route:
+                status, body = await self._backend.ask(dialect.telltale_route, headers, _TIMEOUT_S)
+                if status == 200 and body and "version" in body:
+                    return dialect
+        return None
+
+
+def _key_in(headers: Headers) -> int:
+    return hash(tuple(map(headers.get, CREDENTIALS)))

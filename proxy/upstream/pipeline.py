@@ -2,15 +2,15 @@
 
 from proxy.core.codec import Json
 from proxy.core.events import Outcome, Writer
-from proxy.dialects.dialect import Dialect
+from proxy.dialects.dialect import CHAT_PATH, Dialect
 from proxy.reasoning.continuation import suits
 from proxy.reasoning.drive import drive
 from proxy.reasoning.generation import Generation
-from proxy.reasoning.plan import Plan, make_plan
+from proxy.reasoning.plan import Plan, make_plan, native_plan
 from proxy.reasoning.probing import Subject
-from proxy.telemetry.logs import log
 from proxy.upstream.connection import NO_SINK
-from proxy.upstream.link import BackendLink, Caller
+from proxy.upstream.line import Caller, Line
+from proxy.upstream.link import BackendLink
 from proxy.upstream.pump import Sink
 from proxy.upstream.routing import Upstream
 
@@ -29,7 +29,9 @@ class Pipeline:
 
     def plan(self, request: Json) -> Plan:
         backend = self._upstream.backend
-        plan = make_plan(request, self.dialect, backend.options, backend.refused_fields(request["model"]))
+        plan = make_plan(
+            request, self.dialect, backend.options, self._upstream.refusals.of(CHAT_PATH, request["model"])
+        )
         if plan.policy.cut_by == "thinkgate" and plan.cut_after is not None and plan.policy.cuts:
             forms = self._upstream.forms.known(Subject.of(plan))
             if any(suits(form, plan) for form in forms):
@@ -40,11 +42,21 @@ class Pipeline:
         self, request: Json, writer: Writer, sink: Sink = NO_SINK, raw: bytes | None = None
     ) -> Outcome:
         """Generate one reply. `raw` is the request's own bytes. A backend's failure is in the outcome."""
-        upstream, backend = self._upstream, self._upstream.backend
-        plan = self.plan(request)
-        generation = Generation(plan, writer, backend.settings.max_event_bytes, upstream.counter.count_chunk)
-        outcome = await drive(generation, BackendLink(upstream, self._caller, plan, sink, raw))
-        if (blamed := generation.plan.refused - plan.refused) and not outcome.ending.error:
-            backend.remember_refusal(plan.model, backend.refused_fields(plan.model) | blamed)
-            log.warning("the backend refuses these fields", upstream=backend.name, fields=sorted(blamed))
+        upstream, caller, plan = self._upstream, self._caller, self.plan(request)
+        most = upstream.backend.settings.max_event_bytes
+        generation = Generation(plan, writer, most, upstream.counter.count_chunk, caller.hold)
+        outcome = await drive(generation, BackendLink(upstream, caller, plan, sink, raw))
+        if outcome.upstream_id or not outcome.ending.error:
+            self.learn(CHAT_PATH, plan, generation.plan)
         return outcome
+
+    def native_plan(self, path: str, request: Json) -> Plan:
+        """Plan a request that is relayed in the client's own protocol."""
+        refused = self._upstream.refusals.of(path, request["model"])
+        return native_plan(request, self.dialect, self._upstream.backend.options, refused)
+
+    def line(self, path: str, plan: Plan, sink: Sink) -> Line:
+        return Line(self._upstream.backend, self._caller, path, plan, sink)
+
+    def learn(self, path: str, first: Plan, accepted: Plan) -> None:
+        self._upstream.refusals.learn(path, first, accepted)

@@ -149,6 +149,7 @@ class Pump:
             await self._wake
         finally:
             timer.cancel()
+            self._wake = None  # an error in it would hold this frame, in a cycle
             self._let_go()
 
     def _rouse(self, error: Exception | None = None) -> None:

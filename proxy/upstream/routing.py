@@ -1,25 +1,32 @@
 """Which upstream serves a model."""
 
 import asyncio
-from dataclasses import dataclass
 
 from proxy.config.settings import Settings
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_gateway
-from proxy.upstream.backend import Backend, Headers, models_in
+from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.counting import TokenCounter
 from proxy.upstream.detection import Detector
 from proxy.upstream.probes import FormMemory
+from proxy.upstream.refusals import Refusals
 
 _LISTING_TIMEOUT_S = 5
 
 
-@dataclass(frozen=True, slots=True)
 class Upstream:
-    backend: Backend
-    detector: Detector
-    counter: TokenCounter
-    forms: FormMemory
+    """A backend, with all that thinkgate has learnt about it."""
+
+    def __init__(self, backend: Backend) -> None:
+        self.backend = backend
+        self.counter = TokenCounter(backend)
+        self.forms = FormMemory(backend)
+        self.refusals = Refusals(backend.name)
+        self.detector = Detector(backend, self.forget)
+
+    def forget(self) -> None:
+        self.forms.forget()
+        self.refusals.forget()
 
 
 class Router:
@@ -31,10 +38,7 @@ class Router:
     def open(self, settings: Settings) -> None:
         for options in settings.all_upstreams():
             self._backends.append(backend := Backend(options, settings))
-            forms = FormMemory(backend)
-            self.upstreams.append(
-                Upstream(backend, Detector(backend, forms.forget), TokenCounter(backend), forms)
-            )
+            self.upstreams.append(Upstream(backend))
         self._first_probes = [
             asyncio.create_task(each.detector.dialect(Headers())) for each in self.upstreams
         ]
@@ -43,13 +47,14 @@ class Router:
         for probe in self._first_probes:
             probe.cancel()
         for upstream in self.upstreams:
-            upstream.forms.forget()
+            upstream.detector.close()
+            upstream.forget()
         for backend in self._backends:
             await backend.close()
 
     def find(self, model: str) -> Upstream | None:
         for upstream in self.upstreams:
-            if upstream.backend.serves(model):
+            if upstream.backend.options.serves(model):
                 return upstream
         return None
 
@@ -76,8 +81,7 @@ class Router:
 
     async def _models_of(self, upstream: Upstream, headers: Headers) -> list[Json] | None:
         try:
-            status, listing = await upstream.backend.ask("/v1/models", headers, _LISTING_TIMEOUT_S)
+            _, models = await upstream.backend.list_models(headers, _LISTING_TIMEOUT_S)
         except ApiError:
             return None
-        models = [model for model in models_in(listing) if self.find(str(model.get("id"))) is upstream]
-        return models if status == 200 else None
+        return models and [model for model in models if self.find(str(model.get("id"))) is upstream]

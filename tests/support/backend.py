@@ -37,7 +37,7 @@ class Backend:
         self.probes, self.probe_script = [], None  # with no script, a probe gets a 503
         self.reached, self.hung_up = asyncio.Event(), asyncio.Event()
         self.written = 0
-        self.listing_status = 200
+        self.listing_status, self.listings = 200, 0
         self.url = None
         self.app = web.Application(client_max_size=0, handler_args={"auto_decompress": False})
         self.app.router.add_get("/v1/models", self._models)
@@ -51,6 +51,7 @@ class Backend:
         self.script = lambda _: queue.pop(0) if len(queue) > 1 else queue[0]
 
     async def _models(self, request):
+        self.listings += 1
         models = [{"id": name, "owned_by": self.owner} for name in self.models]
         return web.json_response({"object": "list", "data": models}, status=self.listing_status)
 

@@ -36,6 +36,8 @@ class _Choice:
 
 
 class ChatFold:
+    holds_reply = True
+
     def __init__(self, hides_reasoning: bool) -> None:
         self._hides = hides_reasoning
         self._original: Chunk | None = None

@@ -2,7 +2,7 @@
 
 from pydantic import PositiveInt
 
-from proxy.core.fields import Fields, Object
+from proxy.core.fields import Fields, ListOf, Object
 
 
 class StreamOptions(Fields):
@@ -17,7 +17,7 @@ class Reasoning(Fields):
 
 class ChatFields(Fields):
     model: str
-    messages: list[Object]
+    messages: ListOf[Object]
     stream: bool | None = None
     stream_options: StreamOptions | None = None
     n: PositiveInt | None = None

@@ -2,7 +2,7 @@
 
 from proxy.core.codec import Json
 from proxy.core.events import Chunk, Outcome, Repeater, identity
-from proxy.core.sse import DONE, KEEP_ALIVE, frame
+from proxy.core.sse import DONE, Keepalive, frame
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.chat.request import ChatFields
 
@@ -10,12 +10,14 @@ _CHUNK = "chat.completion.chunk"
 
 
 class ChatStream:
-    __slots__ = ("_first", "_held", "_hides", "_sent_usage", "_terminal_event", "_wants_usage")
+    __slots__ = ("_first", "_held", "_hides", "_keepalive", "_sent_usage", "_terminal_event", "_wants_usage")
+    holds_reply = False
 
     def __init__(self, fields: ChatFields, terminal_event: bool) -> None:
         self._wants_usage = fields.wants_usage
         self._hides = fields.hides_reasoning
         self._terminal_event = terminal_event
+        self._keepalive = Keepalive()
         self._first: Json = {}
         self._held: Chunk | None = None  # it may have the final usage, which may need repair
         self._sent_usage: Json | None = None
@@ -23,6 +25,7 @@ class ChatStream:
     def write(self, chunk: Chunk) -> bytes:
         if not self._first.get("id"):
             self._first = chunk.body
+        self._keepalive.notice(chunk.raw or b"")
         if self._hides and not hide_reasoning(chunk):
             return b""
         is_last = chunk.awaits_report and not self._wants_usage and any(d.finish for d in chunk.deltas)
@@ -31,13 +34,14 @@ class ChatStream:
         return self._write_around_usage(chunk, is_last)
 
     def comment(self, raw: bytes) -> bytes:
+        self._keepalive.notice(raw)
         return raw
 
     def repeater(self, chunk: Chunk) -> Repeater | None:
         return None if self._held else _own_bytes
 
     def heartbeat(self) -> bytes:
-        return KEEP_ALIVE
+        return self._keepalive.comment
 
     def finish(self, outcome: Outcome) -> bytes:
         out = self._final_usage(outcome)

@@ -5,8 +5,8 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, NonNegativeInt
 
 from proxy.core.codec import Json
-from proxy.core.fields import Fields, Object
-from proxy.protocols.shapes import ListOf, NonEmpty
+from proxy.core.fields import Fields, ListOf, Object
+from proxy.protocols.shapes import NonEmpty
 
 
 def _as_text_block(value: Any) -> Any:

@@ -22,6 +22,8 @@ _STOP_STRING_FIELDS = ("stop_reason", "matched_stop")
 
 
 class MessageWriter:
+    holds_reply = True
+
     def __init__(self, fields: MessageFields) -> None:
         message = new_message(fields.model)
         self.message_id: str = message["id"]

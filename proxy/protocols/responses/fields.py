@@ -5,9 +5,9 @@ from typing import Annotated, Any, Literal
 from pydantic import BeforeValidator, Field, PositiveInt
 
 from proxy.core.codec import Json
-from proxy.core.fields import Fields
+from proxy.core.fields import Fields, ListOf
 from proxy.protocols.chat.request import Reasoning
-from proxy.protocols.shapes import ListOf, NonEmpty, Typed
+from proxy.protocols.shapes import NonEmpty, Typed
 
 
 def _as_user_message(value: Any) -> Any:

@@ -19,6 +19,8 @@ from proxy.protocols.responses.tools import Toolbox
 
 
 class ResponseWriter:
+    holds_reply = True
+
     def __init__(
         self, response: Json, fields: ResponseFields, toolbox: Toolbox, framing: Framing = SSE_WITH_DONE
     ) -> None:

@@ -1,21 +1,27 @@
 """Reading a client's body, within the limits."""
 
 import asyncio
+import contextlib
 import gzip
 import io
 import sys
 import zlib
-from collections.abc import AsyncIterator
+from collections.abc import AsyncGenerator
+from weakref import WeakKeyDictionary
 
 from aiohttp import web
 
 from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_request
+from proxy.server.holding import Holding
+from proxy.server.parsing import SLICE_BYTES
 
 if sys.version_info >= (3, 14):
     from compression import zstd
 else:
     from backports import zstd
+
+_DECODERS: WeakKeyDictionary[asyncio.AbstractEventLoop, asyncio.Lock] = WeakKeyDictionary()
 
 
 def check_length(size: int | None, settings: Settings) -> None:
@@ -24,11 +30,11 @@ def check_length(size: int | None, settings: Settings) -> None:
         raise ApiError(413, message, code="request_too_large")
 
 
-async def body_pieces(request: web.Request, settings: Settings) -> AsyncIterator[bytes]:
+async def body_pieces(request: web.Request, settings: Settings) -> AsyncGenerator[bytes]:
     """The body as it arrives, still encoded."""
     content, size = request.content, 0
     try:
-        while not content.at_eof():
+        while not content.at_eof() or content.exception():
             if not (piece := content.read_nowait()):
                 async with asyncio.timeout(settings.client_timeout):
                     piece = await content.readany()
@@ -41,24 +47,43 @@ async def body_pieces(request: web.Request, settings: Settings) -> AsyncIterator
         raise bad_request("The request body is cut short, or its chunks are malformed.") from None
 
 
-async def read_encoded(request: web.Request, settings: Settings) -> bytes:
-    if request.content.is_eof():  # a small body has arrived with its headers
-        raw = request.content.read_nowait()
+async def read_encoded(request: web.Request, settings: Settings, holding: Holding) -> bytes:
+    content = request.content
+    if content.is_eof() and not content.exception():  # a small body has arrived with its headers
+        raw = content.read_nowait()
         check_length(len(raw), settings)
+        holding.add(len(raw))
         return raw
-    return b"".join([piece async for piece in body_pieces(request, settings)])
+    return await _gather(body_pieces(request, settings), holding)
 
 
-async def decode(raw: bytes, request: web.Request, settings: Settings) -> bytes:
+async def decode(raw: bytes, request: web.Request, settings: Settings, holding: Holding) -> bytes:
     coding = request.headers.get("Content-Encoding", "identity").lower()
     if coding == "identity":
         return raw
     if coding not in ("gzip", "zstd"):
         raise ApiError(415, f"Content-Encoding `{coding}` is not supported: use gzip or zstd.")
+    # A decoder has buffers that no limit counts, so only one runs at a time.
+    async with _DECODERS.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
+        return await _gather(_decoded_pieces(raw, coding, settings), holding)
+
+
+async def _decoded_pieces(raw: bytes, coding: str, settings: Settings) -> AsyncGenerator[bytes]:
+    size = 0
     try:
         with gzip.open(io.BytesIO(raw)) if coding == "gzip" else zstd.open(io.BytesIO(raw)) as file:
-            decoded = await asyncio.to_thread(file.read, settings.max_body_bytes + 1)
+            while piece := await asyncio.to_thread(file.read, SLICE_BYTES):
+                size += len(piece)
+                check_length(size, settings)
+                yield piece
     except (OSError, EOFError, zlib.error, zstd.ZstdError):
         raise bad_request(f"The request body is not valid {coding}.") from None
-    check_length(len(decoded), settings)
-    return decoded
+
+
+async def _gather(pieces: AsyncGenerator[bytes], holding: Holding) -> bytes:
+    whole = io.BytesIO()  # unlike a join, it gives its bytes back with no second copy
+    async with contextlib.aclosing(pieces):
+        async for piece in pieces:
+            holding.add(len(piece))
+            whole.write(piece)
+    return whole.getvalue()

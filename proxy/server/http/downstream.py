@@ -1,17 +1,73 @@
-"""A streamed reply to the client. Writes are plain calls, so a socket's callback can make them."""
+"""Writing a reply to an HTTP client. Writes are plain calls, so a socket's callback can make them.
+
+A request is running until its last byte has been handed to the kernel. The gate makes the transport
+pause whenever it holds any bytes, so that "not paused" means "all sent".
+"""
 
 import asyncio
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from aiohttp import HttpVersion11, web
 
+from proxy.core.errors import ApiError
 from proxy.server.outlet import ClientLeft
+from proxy.telemetry.record import Record
 
 EVENT_STREAM = {
     "Content-Type": "text/event-stream; charset=utf-8",
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",  # or nginx holds the tokens back
 }
+
+_CHECKS_PER_TIMEOUT = 4
+
+
+class Patience:
+    """Waits for a client to read, and drops one that has read nothing for `timeout` seconds."""
+
+    __slots__ = ("_protocol", "_record", "_timeout", "_timer")
+
+    def __init__(self, protocol: web.RequestHandler, record: Record, timeout: float) -> None:
+        self._protocol, self._record, self._timeout = protocol, record, timeout
+
+    async def wait(self, sending: Awaitable[None]) -> None:
+        """Raises ConnectionError if the client leaves, or is dropped, before all is sent."""
+        self._check_later(0, 0)
+        try:
+            await sending
+        finally:
+            self._timer.cancel()
+        if self._protocol.transport is None and self._protocol.writing_paused:
+            raise ConnectionResetError
+
+    def _check_later(self, unsent: int, stalls: int) -> None:
+        delay = self._timeout / _CHECKS_PER_TIMEOUT
+        self._timer = asyncio.get_running_loop().call_later(delay, self._check, unsent, stalls)
+
+    def _check(self, unsent_before: int, stalls: int) -> None:
+        if transport := self._protocol.transport:
+            unsent = transport.get_write_buffer_size()
+            if unsent < unsent_before or stalls < _CHECKS_PER_TIMEOUT - 1:
+                return self._check_later(unsent, 0 if unsent < unsent_before else stalls + 1)
+            message = f"The client read nothing for {self._timeout:g} seconds."
+            self._record.end_with(ApiError(408, message, code="client_timeout"))
+            transport.abort()
+        return None
+
+
+class WholeResponse(web.Response):
+    """A reply in one piece. aiohttp writes it after the handler has returned."""
+
+    def __init__(
+        self, body: bytes, status: int, headers: Mapping[str, str], record: Record, patience: Patience
+    ) -> None:
+        super().__init__(body=body, status=status, headers=headers)
+        self._record, self._patience = record, patience
+
+    async def write_eof(self, data: bytes = b"") -> None:
+        await self._patience.wait(super().write_eof())
+        self._record.note_sent(self.status)
+        self._body = None  # aiohttp keeps the last response for as long as the connection idles
 
 
 class WholeBody:
@@ -33,22 +89,24 @@ class WholeBody:
 
 
 class Downstream:
-    """The `headers`, of which later ones win, are read and sent with the first write."""
+    """The outlet of a stream. The `headers`, of which later ones win, are read at the first write."""
 
     def __init__(
         self,
         request: web.Request,
         response: web.StreamResponse,
         headers: Sequence[Mapping[str, str]],
-        client_timeout: float,
+        record: Record,
+        patience: Patience,
     ) -> None:
         self._request, self._response, self._headers = request, response, headers
-        self._client_timeout = client_timeout
+        self._record, self._patience = record, patience
         self._protocol = request.protocol
         self._loop = asyncio.get_running_loop()
         self._opening: asyncio.Task[None] | None = None
         self._early: list[bytes] | None = []  # what is written while the headers are being sent
         self._chunked = False
+        self._owed: int | None = None  # the bytes still to write, where the headers gave a length
         self.last_write = self._loop.time()
 
     @property
@@ -66,33 +124,46 @@ class Downstream:
             self._opening = self._opening or self._loop.create_task(self._open())
             return False
         transport = self._protocol.transport
-        if data and transport is not None and not transport.is_closing():
-            transport.write(b"%x\r\n%b\r\n" % (len(data), data) if self._chunked else data)
+        if transport is not None and not transport.is_closing():
+            if self._chunked:
+                transport.write(data and b"%x\r\n%b\r\n" % (len(data), data))
+            else:
+                transport.write(data)
+                self._count_down(len(data))
         return not self._protocol.writing_paused
 
     async def drain(self) -> None:
-        if self._opening:
+        if self._opening and not self._opening.done():
             await asyncio.shield(self._opening)
         if self._protocol.writing_paused:
             await self._wait_on_client(self._request.writer.drain())
+            self._count_down(0)
 
     async def finish(self, last: bytes) -> None:
         if not self.started:
             self.write(b"")
         await self.drain()
         await self._wait_on_client(self._response.write_eof(last))
+        self._record.note_sent(self._response.status)
 
     async def break_off(self) -> None:
         """Send what was written, then close without the end of the body."""
         await self.drain()
+        self._record.note_sent(self._response.status)
         if self._protocol.transport:
             self._protocol.transport.close()
 
+    def _count_down(self, written: int) -> None:
+        """A client that knows the length may hang up once it has that much, and has not left early."""
+        if self._owed is not None:
+            self._owed -= written
+            if self._owed <= 0 and not self._protocol.writing_paused:
+                self._record.note_sent(self._response.status)
+
     async def _wait_on_client(self, sending: Awaitable[None]) -> None:
         try:
-            async with asyncio.timeout(self._client_timeout):
-                await sending
-        except (TimeoutError, ConnectionError):
+            await self._patience.wait(sending)
+        except ConnectionError:
             self._abort()
             raise ClientLeft from None
 
@@ -104,7 +175,11 @@ class Downstream:
         response, request = self._response, self._request
         for headers in self._headers:
             response.headers.update(headers)
-        self._chunked = response.content_length is None and request.version >= HttpVersion11
+        has_no_body = request.method == "HEAD" or response.status in (204, 304)
+        self._owed = 0 if has_no_body else response.content_length
+        self._chunked = self._owed is None and request.version >= HttpVersion11
+        if self._owed is None and not self._chunked:
+            response.force_close()  # HTTP/1.0 has no other way to mark the end
         try:
             await response.prepare(request)
         except ConnectionError:

@@ -2,11 +2,12 @@
 
 from aiohttp import web
 
-from proxy.core.codec import Json, dumps, read_request
+from proxy.core.codec import Json, dumps
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import decode, read_encoded
-from proxy.server.http.downstream import EVENT_STREAM, Downstream, WholeBody
+from proxy.server.http.downstream import EVENT_STREAM, Downstream, Patience, WholeBody, WholeResponse
 from proxy.server.outlet import Outlet
+from proxy.server.parsing import parse_request
 from proxy.server.turn import Turn
 
 
@@ -24,19 +25,31 @@ class Exchange(Turn):
         return self.request.method == "OPTIONS" and "Access-Control-Allow-Methods" in self.reply_headers
 
     async def read_json(self) -> tuple[Json, bytes]:
-        raw = await decode(await read_encoded(self.request, self.settings), self.request, self.settings)
-        return read_request(raw, self.settings.max_nesting)
+        return await self.parse(await self.read_encoded())
+
+    async def read_encoded(self) -> bytes:
+        with self.gateway.drain.deadline:
+            return await read_encoded(self.request, self.settings, self.holding)
+
+    async def parse(self, encoded: bytes) -> tuple[Json, bytes]:
+        """The body's JSON, and plain bytes that say the same."""
+        raw = await decode(encoded, self.request, self.settings, self.holding)
+        return await parse_request(raw, self.settings, self.holding)
 
     def outlet(self, streams: bool) -> Outlet:
         return self.stream(200, EVENT_STREAM) if streams else WholeBody(self.json)
 
     def stream(self, status: int, own_headers: dict[str, str]) -> Downstream:
         self.response = web.StreamResponse(status=status)
-        return Downstream(
-            self.request, self.response, (self.reply_headers, own_headers), self.settings.client_timeout
-        )
+        headers = (self.reply_headers, own_headers)
+        return Downstream(self.request, self.response, headers, self.record, self._patience())
 
     def json(self, body: Json | bytes, status: int = 200) -> None:
-        self.reply_headers["Content-Type"] = "application/json"
-        data = body if isinstance(body, bytes) else dumps(body)
-        self.response = web.Response(body=data, status=status, headers=self.reply_headers)
+        self.whole(body if isinstance(body, bytes) else dumps(body), "application/json", status)
+
+    def whole(self, body: bytes, content_type: str, status: int = 200) -> None:
+        self.reply_headers["Content-Type"] = content_type
+        self.response = WholeResponse(body, status, self.reply_headers, self.record, self._patience())
+
+    def _patience(self) -> Patience:
+        return Patience(self.request.protocol, self.record, self.settings.client_timeout)

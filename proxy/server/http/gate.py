@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from typing import Any
 
 from aiohttp import web
 from aiohttp.typedefs import Handler
@@ -12,12 +13,12 @@ from proxy.server.gateway import Gateway
 from proxy.server.http.body import check_length
 from proxy.server.http.exchange import Exchange
 from proxy.server.outlet import ClientLeft
-from proxy.telemetry.logs import log
-from proxy.telemetry.record import CLIENT_LEFT
 
 Route = Callable[[Exchange], Awaitable[None]]
 # A protocol's body for an error, given the request's id.
 ErrorShape = Callable[[ApiError, str], Json]
+
+_LARGE_HEAD_BYTES = 16 * 1024
 
 
 def _openai_shape(error: ApiError, request_id: str) -> Json:
@@ -27,17 +28,17 @@ def _openai_shape(error: ApiError, request_id: str) -> Json:
 def gated(gateway: Gateway, name: str, route: Route, shape: ErrorShape = _openai_shape) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         exchange = Exchange(request, gateway, name)
-        record = exchange.record
-        try:
-            await _answer(exchange, route, shape)
-            assert exchange.response is not None
-            record.http_status = exchange.response.status
-        except (asyncio.CancelledError, ClientLeft):
-            record.http_status = CLIENT_LEFT
-            raise asyncio.CancelledError from None
-        finally:
-            exchange.close()
-        if gateway.drain.begun:
+        task = asyncio.current_task()
+        assert task
+        # aiohttp writes a whole reply after this returns, but in the same task.
+        task.add_done_callback(lambda _: _close(exchange, task))
+        if request.transport:
+            request.transport.set_write_buffer_limits(0)  # so that it is paused until all is sent
+        head_bytes = sum([len(name) + len(value) for name, value in request.raw_headers])
+        await _answer(exchange, route, shape, head_bytes)
+        assert exchange.response is not None
+        # An idle connection keeps its last request's headers, which nothing would then count.
+        if gateway.drain.begun or head_bytes > _LARGE_HEAD_BYTES:
             exchange.response.force_close()
         return exchange.response
 
@@ -59,27 +60,38 @@ def operational(gateway: Gateway, route: Route) -> Handler:
     return handle
 
 
-async def _answer(exchange: Exchange, route: Route, shape: ErrorShape) -> None:
+def _close(exchange: Exchange, task: asyncio.Task[Any]) -> None:
+    # An embedding program's middleware may have sent a reply of its own in place of this one.
+    if exchange.response is not None and exchange.request.transport and not task.cancelled():
+        exchange.record.note_sent(exchange.response.status)
+    exchange.close()
+
+
+async def _answer(exchange: Exchange, route: Route, shape: ErrorShape, head_bytes: int) -> None:
     if exchange.is_preflight:
         exchange.response = web.Response(status=204, headers=exchange.reply_headers)
+        exchange.record.note_sent(204)
         return
     try:
         exchange.admit()
         check_length(exchange.request.content_length, exchange.settings)
+        if head_bytes > _LARGE_HEAD_BYTES:
+            exchange.holding.add(head_bytes)
         await route(exchange)
     except ApiError as error:
-        _refuse(exchange, error, shape)
+        _refuse(exchange, error.bare(), shape)
     except ClientLeft:
-        raise
+        raise asyncio.CancelledError from None
     except Exception:
-        log.exception("unexpected error", request_id=exchange.record.request_id)
+        fault = exchange.own_fault()
         if exchange.request.writer.output_size:
-            raise ClientLeft from None  # too late for a status, and a clean end would be a lie
-        _refuse(exchange, ApiError(500, "thinkgate failed unexpectedly. Its log has the cause."), shape)
+            raise asyncio.CancelledError from None  # too late for a status, and a clean end would be a lie
+        _refuse(exchange, fault, shape)
 
 
 def _refuse(exchange: Exchange, error: ApiError, shape: ErrorShape) -> None:
     exchange.record.error = error
+    exchange.adopt_headers(error.headers)
     if error.retry_after:
         exchange.reply_headers["Retry-After"] = error.retry_after
     exchange.json(shape(error, exchange.record.request_id), error.status)

@@ -3,7 +3,6 @@
 import asyncio
 
 from proxy.core.codec import Json
-from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
 from proxy.core.fields import read_fields
 from proxy.protocols.batch import join_completions, join_outcomes, split_batch
@@ -35,23 +34,26 @@ async def batch(exchange: Exchange) -> None:
     fields, requests = split_batch(body)
     pipeline = await exchange.pipeline(exchange.route_to(fields.model))
     slots = asyncio.Semaphore(exchange.settings.batch_concurrency)
+    ended: list[Outcome] = []
+    exchange.record.batch = ended
 
     async def answer(request: Json) -> tuple[Json, Outcome]:
         fold = ChatFold(fields.hides_reasoning)
         await slots.acquire()
         outcome = await pipeline.run(request, fold)
+        ended.append(outcome)
         if outcome.ending.error:
             exchange.record.outcome = outcome
             raise outcome.ending.error
         slots.release()  # not after a failure, or the next would start before it is cancelled
         return fold.completion(outcome), outcome
 
+    answers = [asyncio.create_task(answer(request)) for request in requests]
     try:
-        async with asyncio.TaskGroup() as group:
-            answers = [group.create_task(answer(request)) for request in requests]
-    except* ApiError as failures:
-        raise failures.exceptions[0] from None
-    completions, outcomes = zip(*(task.result() for task in answers), strict=True)
+        completions, outcomes = zip(*await asyncio.gather(*answers), strict=True)
+    finally:
+        for task in answers:
+            task.cancel()
     exchange.record.outcome = outcome = join_outcomes(outcomes)
     exchange.record.upstream_id, exchange.record.first_token_at = outcome.upstream_id, None
     exchange.json(join_completions(completions, outcome))

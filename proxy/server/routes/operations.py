@@ -1,7 +1,5 @@
 """/healthz, /readyz and /metrics."""
 
-from aiohttp import web
-
 from proxy.core.errors import ApiError
 from proxy.server.drain import shutting_down
 from proxy.server.http.exchange import Exchange
@@ -23,6 +21,4 @@ async def readyz(exchange: Exchange) -> None:
 async def scrape(exchange: Exchange) -> None:
     exchange.check_key()
     exchange.gateway.reporter.flush()
-    exchange.response = web.Response(
-        body=exchange.gateway.metrics.exposition(), headers={"Content-Type": metrics.CONTENT_TYPE}
-    )
+    exchange.whole(exchange.gateway.metrics.exposition(), metrics.CONTENT_TYPE)

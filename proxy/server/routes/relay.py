@@ -4,9 +4,9 @@ import re
 from fnmatch import fnmatchcase
 from urllib.parse import unquote
 
-from proxy.core.codec import object_in
+from proxy.core.codec import Json
 from proxy.core.errors import ApiError
-from proxy.server.http.body import body_pieces, decode, read_encoded
+from proxy.server.http.body import body_pieces
 from proxy.server.http.exchange import Exchange
 from proxy.upstream.connection import Body
 from proxy.upstream.routing import Upstream
@@ -45,8 +45,8 @@ async def relay(exchange: Exchange) -> None:
         return await relay_to(exchange, router.route(path.removeprefix("/v1/models/")))
     if not request.body_exists or request.content_type.startswith("multipart/"):
         return await relay_to(exchange, router.upstreams[0])
-    raw = await read_encoded(request, exchange.settings)
-    model = (object_in(await decode(raw, request, exchange.settings)) or {}).get("model")
+    raw = await exchange.read_encoded()
+    model = (await _json_in(exchange, raw)).get("model")
     return await relay_to(
         exchange, router.route(model) if isinstance(model, str) else router.upstreams[0], raw
     )
@@ -65,11 +65,7 @@ async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = N
         raise ApiError(403, message, code="route_closed")
     body: Body = raw
     if raw is None and request.body_exists:
-        body = (
-            await read_encoded(request, settings)
-            if request.content.is_eof()
-            else body_pieces(request, settings)
-        )
+        body = await exchange.read_encoded() if request.content.is_eof() else body_pieces(request, settings)
     headers = exchange.backend_headers(same_body=True)
     dialect = await upstream.detector.dialect(exchange.backend_headers())
     # A body that streams cannot be sent twice, so it must not meet a stale connection.
@@ -92,15 +88,31 @@ async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = N
         if client is None:
             raise
         # In a format that is not ours, a broken connection is the only way to say "incomplete".
-        exchange.record.error = error
+        exchange.record.error = error.bare()
         return await client.break_off()
     return await client.finish(b"")
+
+
+async def _json_in(exchange: Exchange, raw: bytes) -> Json:
+    """A relayed body may be anything, so one that is not a JSON object only names no model."""
+    try:
+        return (await exchange.parse(raw))[0]
+    except ApiError as error:
+        if error.status != 400:
+            raise
+        return {}
 
 
 def _relayable_path(exchange: Exchange) -> str:
     method, raw_path = exchange.request.method, exchange.request.rel_url.raw_path
     path = unquote(raw_path)
-    listed = any(fnmatchcase(path, pattern) for pattern in exchange.settings.relay_routes)
+    patterns = exchange.settings.relay_routes
+    # A backend may take another letter case, a trailing slash or a parameter for the same route.
+    plain = path.partition(";")[0].rstrip("/").lower()
+    excluded = any(
+        fnmatchcase(plain, each[1:].rstrip("/").lower()) for each in patterns if each.startswith("!")
+    )
+    listed = not excluded and any(fnmatchcase(path, pattern) for pattern in patterns)
     if not listed or _ROUNDABOUT.search(path) or (method == "POST" and _OWN_ROUTES.fullmatch(path)):
         raise ApiError(404, f"There is no route {method} {raw_path[:200]}.", code="unknown_route")
     return path

@@ -2,7 +2,7 @@
 
 import time
 
-from proxy.core.codec import dumps
+from proxy.core.codec import Json, dumps
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
 from proxy.core.fields import read_fields
@@ -13,18 +13,20 @@ from proxy.protocols.responses.resource import new_response
 from proxy.protocols.responses.writer import ResponseWriter
 from proxy.server.http.exchange import Exchange
 from proxy.server.routes.native_responses import relay_response
+from proxy.server.turn import Turn
+from proxy.store.archive import Archive
 
 
 async def create(exchange: Exchange) -> None:
     body, _ = await exchange.read_json()
     upstream = exchange.route_to(read_fields(Routed, body).model)
     if upstream.backend.options.responses == "relay" and not upstream.backend.options.strict_budget:
-        return await relay_response(exchange, upstream, body)
+        return await relay_response(exchange, await exchange.pipeline(upstream), body)
 
     fields = read_response_request(body)
     archive = exchange.archive()
     history = await archive.history(fields.previous_response_id) if fields.previous_response_id else []
-    items = await archive.resolve(fields.input or [], exchange.settings.max_body_bytes)
+    items = await archive.resolve(fields.input or [])
     pipeline = await exchange.pipeline(upstream)
     request, toolbox = translate(body, fields, history, items, pipeline.dialect)
 
@@ -37,13 +39,21 @@ async def create(exchange: Exchange) -> None:
 
     async def finish(outcome: Outcome) -> bytes:
         response = writer.conclude(outcome, int(time.time()))
-        if stores and not await archive.save(response, items):
+        if stores and not await _saved(exchange, archive, response, items):
             exchange.gateway.metrics.store_failures.inc()
             response["store"] = False
         return writer.finish(response) if fields.stream else dumps(response)
 
     heartbeat = writer.heartbeat if fields.stream else None
     return await exchange.deliver(lambda sink: pipeline.run(request, writer, sink), finish, heartbeat)
+
+
+async def _saved(turn: Turn, archive: Archive, response: Json, items: list[Json]) -> bool:
+    try:
+        with turn.gateway.drain.store_deadline:
+            return await archive.save(response, items)
+    except ApiError:
+        return False  # thinkgate is shutting down, and the ending matters more
 
 
 async def refuse_websocket(exchange: Exchange) -> None:

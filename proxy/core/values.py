@@ -1,0 +1,53 @@
+"""Measuring a JSON body, so that a small one cannot cost much memory. Each value is an object in Python."""
+
+from typing import Any
+
+MOST_VALUES = 1_000_000
+
+_BYTES_PER_VALUE = 64
+_WIDE_TEXT_FACTOR = 3  # one emoji makes Python keep a whole string at four bytes a character
+
+
+class ValueCounter:
+    """Counts the values in JSON text that comes in slices, without parsing it."""
+
+    def __init__(self) -> None:
+        self.values = 1
+        self._in_string = False
+        self._backslash = b""  # at the end of the last slice, so it escapes the first byte of the next
+        self._last = b""  # the last byte outside a string
+
+    def feed(self, data: bytes) -> None:
+        data = self._backslash + data
+        if b"\\" in data:
+            data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
+        self._backslash = b"\\" if data.endswith(b"\\") else b""
+        pieces = data.split(b'"')
+        outside = pieces[self._in_string :: 2]
+        self._in_string ^= len(pieces) % 2 == 0
+        # Each string is left as one quote.
+        bare = b'"'.join(outside).translate(None, b" \t\r\n") + (b'"' if self._in_string else b"")
+        # A container has one value more than it has commas, unless it is empty.
+        joined, self._last = self._last + bare, bare[-1:] or self._last
+        self.values += sum(map(bare.count, (b",", b"[", b"{"))) - joined.count(b"[]") - joined.count(b"{}")
+
+
+def depth_and_values(body: Any, deepest: int) -> tuple[int, int]:
+    """How deep a parsed body nests, and how many values it has. It looks no further than `deepest` + 1."""
+    level, depth, values = [body], 0, 1
+    while level and depth <= deepest:
+        depth += 1
+        values += sum(map(len, level))
+        level = [
+            child
+            for parent in level
+            for child in (parent.values() if type(parent) is dict else parent)
+            if type(child) is dict or type(child) is list
+        ]
+    return depth, values
+
+
+def weight(raw: bytes, values: int) -> int:
+    """What a parsed body counts for against `max_held_bytes`: its size, and more where it takes more."""
+    is_wide = not raw.isascii() or b"\\u" in raw
+    return len(raw) * (_WIDE_TEXT_FACTOR if is_wide else 1) + values * _BYTES_PER_VALUE

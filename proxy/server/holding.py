@@ -1,0 +1,39 @@
+"""The bound on what a worker's requests hold in memory at once: `max_held_bytes`."""
+
+from proxy.core.errors import ApiError, bad_gateway
+
+
+class HeldBytes:
+    """The worker's total."""
+
+    total = 0
+
+
+class Holding:
+    """One turn's share of the total. It only grows, until the turn releases all of it."""
+
+    __slots__ = ("_limit", "_most_reply", "_of_reply", "_own", "_worker")
+
+    def __init__(self, worker: HeldBytes, limit: int, most_reply: int) -> None:
+        self._worker, self._limit, self._most_reply = worker, limit, most_reply
+        self._own = self._of_reply = 0
+
+    def add(self, size: int) -> None:
+        """Raises a 503 if there is no room. A turn that is alone always has room, or it could never run."""
+        worker = self._worker
+        if worker.total + size > self._limit and worker.total > self._own:
+            message = f"thinkgate is holding its limit of {self._limit} bytes of requests and replies."
+            raise ApiError(503, message, code="max_held_bytes", retry_after="1")
+        worker.total += size
+        self._own += size
+
+    def add_reply(self, size: int) -> None:
+        """Count more of a reply that has to be held until it ends."""
+        self._of_reply += size
+        if self._of_reply > self._most_reply:
+            raise bad_gateway(f"The backend's reply is larger than {self._most_reply} bytes.")
+        self.add(size)
+
+    def release(self) -> None:
+        self._worker.total -= self._own
+        self._own = 0

@@ -1,0 +1,139 @@
+"""Clients' connections between requests: how long they may take to ask, and how many may stay open.
+
+This module leans on the internals of aiohttp's RequestHandler. tests/test_clients.py checks each use.
+"""
+
+import asyncio
+import os
+import sys
+from typing import Any
+
+from aiohttp import web
+from aiohttp.http_exceptions import LineTooLong
+from aiohttp.streams import StreamReader
+from aiohttp.web_protocol import _ErrInfo
+
+from proxy.core.codec import dumps
+from proxy.core.errors import ApiError, own_fault
+from proxy.server.gateway import Gateway
+from proxy.telemetry.logs import log
+
+_FILES_FOR_OTHER_USES = 64
+_MOST_CONNECTIONS = 16_384
+_MOST_BYTES_OF_UNFINISHED_HEADS = 32 * 1024 * 1024
+
+
+class Connections:
+    """Idle connections are closed, the oldest first, so that they never take what requests need."""
+
+    def __init__(self, gateway: Gateway) -> None:
+        self.gateway = gateway
+        # A connection that runs a request needs a second file descriptor, for the backend.
+        files = _MOST_CONNECTIONS if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
+        wanted = max(_MOST_CONNECTIONS, 2 * gateway.settings.max_requests)
+        self._most = min(wanted, max(1, (files - _FILES_FOR_OTHER_USES) // 2))
+        self._open: dict[Connection, None] = {}
+        self._asking: dict[Connection, tuple[asyncio.TimerHandle, int]] = {}  # with the bytes of its head
+        self._head_bytes = 0
+
+    def add(self, connection: "Connection") -> None:
+        if len(self._open) >= self._most:
+            idle = next(iter(self._asking), None) or next((each for each in self._open if each.is_idle), None)
+            if idle:
+                self._close(idle)
+        self._open[connection] = None
+        self.expect_head(connection, 0)
+
+    def remove(self, connection: "Connection") -> None:
+        self._open.pop(connection, None)
+        self.got_head(connection)
+
+    def expect_head(self, connection: "Connection", received: int) -> None:
+        """Start the clock on a request's head, unless it is running, and count these bytes of it."""
+        timer, size = self._asking.get(connection, (None, 0))
+        if timer is None:
+            timeout = self.gateway.settings.header_timeout
+            timer = asyncio.get_running_loop().call_later(timeout, self._close, connection)
+        self._asking[connection] = (timer, size + received)
+        self._head_bytes += received
+        if self._head_bytes > _MOST_BYTES_OF_UNFINISHED_HEADS:
+            self._close(connection)
+
+    def got_head(self, connection: "Connection") -> None:
+        if waiting := self._asking.pop(connection, None):
+            waiting[0].cancel()
+            self._head_bytes -= waiting[1]
+
+    def _close(self, connection: "Connection") -> None:
+        self.remove(connection)
+        connection.force_close()
+
+
+class Connection(web.RequestHandler):
+    __slots__ = ("_all", "_latest_body")
+
+    def __init__(self, manager: web.Server, connections: Connections, **options: Any) -> None:
+        super().__init__(manager, loop=asyncio.get_running_loop(), **options)
+        self._all = connections
+        self._latest_body: StreamReader | None = None
+
+    @property
+    def is_idle(self) -> bool:
+        return self._waiter is not None and not self._waiter.done()
+
+    def connection_made(self, transport: asyncio.BaseTransport) -> None:
+        super().connection_made(transport)
+        self._all.add(self)
+
+    def connection_lost(self, exc: BaseException | None) -> None:
+        self._all.remove(self)
+        super().connection_lost(exc)
+
+    def data_received(self, data: bytes) -> None:
+        requests, body = self._request_count, self._latest_body
+        is_in_body = body is not None and not body.is_eof()
+        super().data_received(data)
+        if self._request_count > requests:
+            self._all.got_head(self)
+            message, self._latest_body = self._messages[-1]
+            if body is not None and isinstance(message, _ErrInfo) and not body.is_eof():
+                # aiohttp would leave the handler waiting for the rest of a body that it cannot parse.
+                body.set_exception(web.RequestPayloadError())
+                body.feed_eof()
+                self.close()
+        elif data and not is_in_body and (self.is_idle or not requests):
+            self._all.expect_head(self, len(data))
+
+    def handle_error(
+        self,
+        request: web.BaseRequest,
+        status: int = 500,
+        exc: BaseException | None = None,
+        message: str | None = None,
+    ) -> web.StreamResponse:
+        """aiohttp would answer in plain text, and log the offending header, key and all."""
+        if status != 400:
+            super().handle_error(request, status, exc, message)  # logs it, and raises if it is too late
+            return _as_json(own_fault())
+        cause = "a line or header is too long" if isinstance(exc, LineTooLong) else "it is not valid HTTP/1.1"
+        log.info("request", http_status=status, cause=cause)
+        return _as_json(ApiError(status, f"The request cannot be read: {cause}.", code="malformed_request"))
+
+    async def finish_response(
+        self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
+    ) -> tuple[web.StreamResponse, bool]:
+        if isinstance(resp, web.HTTPException):  # aiohttp's own refusal, as of `Expect: foo` or `OPTIONS *`
+            log.info("request", http_status=resp.status, cause=resp.reason)
+            cause = "only `Expect: 100-continue` is supported" if resp.status == 417 else resp.reason
+            resp = _as_json(
+                ApiError(resp.status, f"The request is refused: {cause}.", code="malformed_request")
+            )
+        return await super().finish_response(request, resp, start_time)
+
+
+def _as_json(error: ApiError) -> web.Response:
+    response = web.Response(
+        status=error.status, body=dumps(error.envelope()), content_type="application/json"
+    )
+    response.force_close()
+    return response
