@@ -1,6 +1,6 @@
 # Every setting, at its default. Use it with: thinkgate serve --config config/thinkgate.yaml
 # A variable such as THINKGATE_MAX_BUDGET beats this file, and a flag such as --max-budget beats both.
-# In a variable, lists are comma-separated; `upstreams` and `effort_budgets` are JSON.
+# In a variable, lists are comma-separated; `upstreams`, `keys`, `aliases` and `think_tags` are JSON.
 
 # ---- The backend: one of upstream, upstreams and demo ----
 
@@ -14,13 +14,19 @@ demo: false                      # a built-in simulated backend
 dialect: auto         # or vllm, sglang, dynamo, nim, llamacpp, ollama, trtllm, openrouter, openai, generic
 ca_file: null         # CA certificates to trust for an HTTPS backend, in place of the system's
 tokenizer: null       # a tokenizer.json or a Hugging Face name; needs the `tokenizer` extra
-responses: translate  # or `relay`, to use the backend's own /v1/responses
+budget_field: null    # where the backend reads a budget, such as extra.thinking_budget, in place of the dialect's
+history_field: null   # where it reads the reasoning of earlier turns, likewise
+responses: auto       # `relay` uses the backend's own /v1/responses; `auto` does so for OpenAI, and else translates
+
+# ---- Budgets. An upstream, a key and an alias can each set these too ----
 
 default_budget: null  # for a request that names none
-effort_budgets: {}    # by reasoning effort, such as {low: 1024, high: 16384}
+effort_budgets: {}    # by reasoning effort, such as {low: 1024, high: 16384}, or `standard`
 max_budget: null      # a larger budget is a 400; a request with none, or -1, gets this one
 clamp_budget: false   # lower a larger budget to max_budget instead
 answer_reserve: null  # with a cap on output, lower the budget so that this many tokens remain
+break_loops: false    # cut reasoning that has begun to repeat itself
+max_thinking_seconds: null  # cut reasoning that goes on for longer
 enforce: true         # false only forwards the budget, and reports an overrun
 slack_tokens: 8       # a backend with a budget of its own may run over by this many tokens,
 slack_ratio: 0.1      # or by this share of the budget if that is more, before it is cut
@@ -38,6 +44,11 @@ host: 127.0.0.1
 port: 8400
 workers: 1
 api_key: []            # keys that clients must present
+keys: {}               # keys with names, their own budgets and their own models; see team.yaml
+metrics_key: null      # a key that opens only /metrics; named keys then do not
+aliases: {}            # other names for models, with their own budgets; see team.yaml
+list_efforts: false    # also list each model with @think-off, -low, -medium and -high
+watch_config: false    # reload this file when it changes, as SIGHUP does
 cors_origins: []       # such as [https://app.example], or ["*"]
 # Passed on untouched, with no budget; others are 404. An entry such as "!/v1/load_lora_adapter" excludes a route.
 relay_routes: ["/v1/*", /tokenize, /detokenize]

@@ -9,11 +9,12 @@ import click
 from proxy import __version__
 from proxy.check.run import run_check
 from proxy.config.loading import CONFIG_VARIABLE, load_settings
+from proxy.config.reloading import Source
 from proxy.config.settings import Settings
 from proxy.core.codec import dumps
 from proxy.core.errors import StartupError
 from proxy.dialects.known import DIALECTS
-from proxy.reasoning.budget import LARGEST_BUDGET
+from proxy.reasoning.options import LARGEST_BUDGET
 from proxy.server import process
 from proxy.telemetry.logs import configure_logs
 
@@ -61,6 +62,14 @@ def main() -> None:
 @_tokenizer
 @click.option("--default-budget", metavar="N", help="The thinking budget of a request that names none.")
 @click.option("--max-budget", metavar="N", help="The largest thinking budget allowed.")
+@click.option(
+    "--effort-budgets", metavar="TABLE", help="The budget for each effort: `standard`, or low=512,high=8192."
+)
+@click.option(
+    "--list-efforts", is_flag=True, default=None, help="List MODEL@think-low and the like as models."
+)
+@click.option("--break-loops", is_flag=True, default=None, help="Cut reasoning that repeats itself.")
+@click.option("--max-thinking-seconds", metavar="S", help="Cut reasoning that goes on for longer.")
 @click.option("--answer-reserve", metavar="N", help="Lower the budget so that N tokens of the cap remain.")
 @click.option(
     "--heartbeat", metavar="S", help=f"Send a sign of life after this silence. {_default('heartbeat')}"
@@ -78,10 +87,11 @@ def serve(config: Path | None, **flags: Any) -> None:
     """Run the proxy.
 
     Every setting can also come from a THINKGATE_* variable or from --config. Flags beat variables,
-    which beat the file.
+    which beat the file. SIGHUP reloads the file.
     """
     try:
-        process.serve(load_settings(_given(flags), config))
+        source = Source(_given(flags), config)
+        process.serve(source.load(), source)
     except StartupError as error:
         raise click.ClickException(str(error)) from None
 

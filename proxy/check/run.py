@@ -7,6 +7,7 @@ from dataclasses import replace
 from proxy.check.report import Report
 from proxy.check.sampling import QUESTION, WIDE_QUESTION, Sampler, json_headers
 from proxy.check.verdicts import BUDGET, Sample, Verdict, budget_verdict, own_cut_verdict, usage_verdict
+from proxy.config.policies import ModelName
 from proxy.config.settings import Settings, UpstreamSettings
 from proxy.core.errors import ApiError, StartupError
 from proxy.server.gateway import Gateway
@@ -19,6 +20,7 @@ Progress = Callable[[str], None]
 async def run_check(settings: Settings, model: str | None, progress: Progress) -> Report:
     if settings.demo:
         raise StartupError("the check needs a real backend: give --upstream URL")
+    model = model and ModelName.read(model, settings).real
     gateway = Gateway(_for_checking(settings))
     async with contextlib.AsyncExitStack() as stack:
         listening = stack.enter_context(bind("127.0.0.1", 0))
@@ -29,7 +31,7 @@ async def run_check(settings: Settings, model: str | None, progress: Progress) -
         try:
             upstream = gateway.router.route(model) if model else gateway.router.upstreams[0]
             model = model or await _first_model(upstream.backend)
-            dialect = await upstream.detector.dialect(json_headers())
+            dialect = await upstream.dialect(json_headers())
             progress(f"Checking {model!r} on {upstream.backend.name} ({dialect.name})")
             direct = Sampler(upstream.backend, upstream, dialect, model, settings)
             alone, limited = await _judge(direct, "alone", progress)
@@ -45,9 +47,13 @@ async def run_check(settings: Settings, model: str | None, progress: Progress) -
 
 def _for_checking(settings: Settings) -> Settings:
     """The same upstreams, less what would turn the check's requests away or change what they measure."""
-    plain = {"default_budget": None, "max_budget": None, "answer_reserve": None, "cut_notice": None}
+    plain = dict.fromkeys(
+        ("default_budget", "max_budget", "answer_reserve", "cut_notice", "max_thinking_seconds")
+    )
     upstreams = [entry.model_copy(update=plain) for entry in settings.upstreams]
-    return settings.model_copy(update={**plain, "upstreams": upstreams, "store": "none", "api_key": []})
+    return settings.model_copy(
+        update={**plain, "upstreams": upstreams, "store": "none", "api_key": [], "keys": {}, "aliases": {}}
+    )
 
 
 async def _first_model(backend: Backend) -> str:

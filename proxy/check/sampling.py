@@ -57,7 +57,7 @@ class Sampler:
         """Probe every form, and judge the one that the settings would use."""
         if not self.styles:
             return CutVerdict(Verdict(None, "the model did not reason"), None)
-        policy, memory = self.upstream.backend.options, self.upstream.forms
+        policy, memory = self.upstream.policy, self.upstream.forms
         subject = Subject.of(make_plan({"model": self.model, "messages": []}, self.dialect, policy, set()))
         about = (self.dialect, self.styles[0], json_headers())
         found = await memory.start(replace(subject, only=None), *about)

@@ -79,15 +79,22 @@ def _read_environment() -> dict[str, Any]:
 def _check_variable_names(settings: Settings) -> None:
     """A misspelt THINKGATE_API_KEY would leave the proxy open, so it stops start-up."""
     known = [f"{ENV_PREFIX}{name.upper()}" for name in Settings.model_fields]
-    known += [CONFIG_VARIABLE, *(entry.key_env.upper() for entry in settings.upstreams if entry.key_env)]
+    known += [
+        CONFIG_VARIABLE,
+        *(entry.key_env.upper() for entry in (*settings.upstreams, *settings.keys.values()) if entry.key_env),
+    ]
     for name in map(str.upper, os.environ):
         if name.startswith(ENV_PREFIX) and name not in known and not _SERVICE_LINK.fullmatch(name):
             raise StartupError(_unknown(name, known))
 
 
+def _name_in(text: str) -> str:
+    """A line that lacks its colon or its space would be quoted with its value, which may be a secret."""
+    return re.sub(r"^(\w*key|store)[:= ].*|=.*", r"\1", text)
+
+
 def _unknown(name: str, known: Iterable[str]) -> str:
-    # A line that lacks its colon or space would otherwise be quoted with its value, which may be a secret.
-    name = re.split(r"[:=]", name)[0]
+    name = _name_in(name)
     near = difflib.get_close_matches(name, list(known), 1)
     return f"`{name}` is not a setting" + (f"; did you mean `{near[0]}`?" if near else "")
 
@@ -96,9 +103,12 @@ def _explain(error: ValidationError, origins: Mapping[str, str]) -> str:
     # A misspelt key also shows as a missing one, and the misspelling is the news.
     problem = min(error.errors(include_input=False), key=lambda each: each["type"] != "extra_forbidden")
     reason = "not a setting" if problem["type"] == "extra_forbidden" else problem["msg"]
+    if problem["type"] in ("model_type", "dict_type"):
+        reason = "should hold `name: value` lines"
     reason = reason.removeprefix("Value error, ")
     if not problem["loc"]:
         return reason
     key, *steps = problem["loc"]
+    steps = [step if isinstance(step, int) else _name_in(step) for step in steps]
     path = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in steps)
     return f"{origins.get(str(key), key)}{path}: {reason}"

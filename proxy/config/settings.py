@@ -20,7 +20,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from proxy.dialects.known import DIALECTS
-from proxy.reasoning.budget import AnyCase, BudgetPolicy
+from proxy.reasoning.budget import SUFFIX
+from proxy.reasoning.options import AnyCase, BudgetOptions, Seconds
 
 ENV_PREFIX = "THINKGATE_"
 MIB = 1024 * 1024
@@ -102,24 +103,22 @@ def matches_model(patterns: Sequence[str], model: str) -> bool:
 
 HttpUrl = Annotated[str, AfterValidator(_http_url)]
 Key = Annotated[SecretStr, AfterValidator(_header_safe)]
-Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 SecondsOrZero = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(_comma_separated)]
 
 
-class UpstreamOptions(BudgetPolicy):
+class UpstreamOptions(BudgetOptions):
     """What can be set for all upstreams at once, and again for each."""
 
     dialect: Annotated[str, AnyCase, AfterValidator(_dialect_name)] = "auto"
     ca_file: FilePath | None = None
     tokenizer: str | None = None
-    responses: Annotated[Literal["translate", "relay"], AnyCase] = "translate"
+    budget_field: Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")] | None = None
+    history_field: Annotated[str, Field(pattern=r"^\w+$")] | None = None
+    responses: Annotated[Literal["auto", "translate", "relay"], AnyCase] = "auto"
 
 
-class UpstreamSettings(UpstreamOptions):
-    url: HttpUrl
-    name: str | None = None
-    models: Annotated[Names, Field(min_length=1)] = Field(["*"])
+class _WithKey(BudgetOptions):
     key: Key | None = None
     key_env: str | None = None
 
@@ -130,6 +129,32 @@ class UpstreamSettings(UpstreamOptions):
                 raise ValueError(f"key_env names {self.key_env}, which is not set")
             self.key = _header_safe(SecretStr(os.environ[self.key_env]))
         return self
+
+
+class KeySettings(_WithKey):
+    """A client's key that has a name."""
+
+    models: Annotated[Names, Field(min_length=1)] | None = None
+
+    @property
+    def secret(self) -> str:
+        return self.key.get_secret_value() if self.key else ""
+
+    @model_validator(mode="after")
+    def _has_a_key(self) -> Self:
+        if not self.key:
+            raise ValueError("needs `key`, or `key_env` with the name of a variable that holds it")
+        return self
+
+
+class AliasSettings(BudgetOptions):
+    model: Annotated[str, Field(min_length=1)]
+
+
+class UpstreamSettings(UpstreamOptions, _WithKey):
+    url: HttpUrl
+    name: str | None = None
+    models: Annotated[Names, Field(min_length=1)] = Field(["*"])
 
     def serves(self, model: str) -> bool:
         return matches_model(self.models, model)
@@ -153,6 +178,11 @@ class Settings(BaseSettings, UpstreamOptions):
     port: Annotated[int, Field(ge=0, le=65535)] = 8400
     workers: Annotated[int, Field(ge=1, le=256)] = 1
     api_key: Annotated[list[Key], NoDecode, BeforeValidator(_comma_separated)] = []
+    keys: dict[str, KeySettings] = {}
+    metrics_key: Key | None = None
+    aliases: dict[str, AliasSettings] = {}
+    list_efforts: bool = False
+    watch_config: bool = False
     cors_origins: Names = []
 
     demo: bool = False
@@ -195,9 +225,35 @@ class Settings(BaseSettings, UpstreamOptions):
             raise ValueError("upstream_key goes with upstream; give each of upstreams its own key")
         return self
 
+    @model_validator(mode="after")
+    def _each_key_is_one_clients(self) -> Self:
+        owners = {key.get_secret_value(): "api_key" for key in self.api_key}
+        named = [(f"keys.{name}", entry.key) for name, entry in self.keys.items()]
+        for owner, key in (*named, ("metrics_key", self.metrics_key)):
+            if key and (other := owners.setdefault(key.get_secret_value(), owner)) != owner:
+                raise ValueError(f"{owner} is the same key as {other}; each needs its own")
+        return self
+
+    @model_validator(mode="after")
+    def _each_alias_leads_somewhere(self) -> Self:
+        for name, alias in self.aliases.items():
+            if SUFFIX in name + alias.model:
+                raise ValueError(
+                    f"aliases.{name}: an alias takes no {SUFFIX} suffix; give it a default_budget"
+                )
+            if (
+                alias.model != name
+                and alias.model in self.aliases
+                and self.aliases[alias.model].model != alias.model
+            ):
+                raise ValueError(f"aliases.{name}: `{alias.model}` is another alias; name the model itself")
+            if self.upstreams and not any(upstream.serves(alias.model) for upstream in self.upstreams):
+                raise ValueError(f"aliases.{name}: no upstream serves `{alias.model}`")
+        return self
+
     @property
     def has_keys(self) -> bool:
-        return bool(self.api_key)
+        return bool(self.api_key or self.keys)
 
     def all_upstreams(self) -> list[UpstreamSettings]:
         """Each upstream, with the top-level options that it does not set itself."""

@@ -86,3 +86,13 @@ def bad_gateway(message: str) -> ApiError:
 
 def own_fault() -> ApiError:
     return ApiError(500, "thinkgate failed unexpectedly. Its log has the cause.")
+
+
+def model_not_found(model: str | None) -> ApiError:
+    """One answer for a model that nothing serves and for one that a key may not use."""
+    message = (
+        f"The model `{model[:200]}` is not served here, or not for this key."
+        if model is not None
+        else "This key may use only some models, and the request names none that can be read."
+    )
+    return ApiError(404, message, code="model_not_found", param="model")

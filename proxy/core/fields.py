@@ -41,30 +41,32 @@ def read_fields(model: type[FieldsT], value: Any, at: str = "") -> FieldsT:
 
 
 def get(body: Json, path: str) -> Any:
-    """The value at `name` or `container.name`, or None."""
-    head, _, leaf = path.partition(".")
+    """The value at a name or a dotted path, or None."""
+    head, _, rest = path.partition(".")
     value = body.get(head)
-    if not leaf:
+    if not rest:
         return value
-    return value.get(leaf) if isinstance(value, dict) else None
+    return get(value, rest) if isinstance(value, dict) else None
 
 
 def put(body: Json, path: str, value: Any) -> None:
-    head, _, leaf = path.partition(".")
-    if leaf:
-        container = body.get(head)
-        value = {**container, leaf: value} if isinstance(container, dict) else {leaf: value}
+    head, _, rest = path.partition(".")
+    if rest:
+        container = dict(body[head]) if isinstance(body.get(head), dict) else {}
+        put(container, rest, value)
+        value = container
     body[head] = value
 
 
 def drop(body: Json, path: str) -> None:
     """Remove a field, and its container if that leaves it empty."""
-    head, _, leaf = path.partition(".")
-    if not leaf:
+    head, _, rest = path.partition(".")
+    if not rest:
         body.pop(head, None)
-    elif isinstance(container := body.get(head), dict) and leaf in container:
-        body[head] = {key: value for key, value in container.items() if key != leaf}
-        if not body[head]:
+    elif isinstance(body.get(head), dict) and rest.partition(".")[0] in body[head]:
+        body[head] = container = dict(body[head])
+        drop(container, rest)
+        if not container:
             del body[head]
 
 

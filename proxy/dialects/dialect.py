@@ -1,6 +1,6 @@
 """The record that describes one kind of backend."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from proxy.core.codec import Json
 from proxy.core.fields import count_at
@@ -70,6 +70,7 @@ class Dialect:
     budget_fields: tuple[str, ...] = ()
     budget_excludes: tuple[str, ...] = ()
     budget_refusal_hint: str | None = None  # how it refuses a budget without naming the field
+    keeps_clients_spelling: bool = False  # the client's way of spelling the budget may be this backend's own
     closing_line_field: str | None = None  # for the text with which it ends reasoning that it cuts itself
     thinking_switch: str = "chat_template_kwargs.enable_thinking"
     only_cap_field: str | None = None
@@ -96,8 +97,15 @@ class Dialect:
     loaded_models_route: str | None = None  # lists the context sizes, past which it drops messages silently
     pause_before_continuing: float = 0.0
 
+    relays_responses: bool = False  # its own Responses API is better than a translation
     closes_after_stream: bool = False
 
     # The server flags that `thinkgate check` suggests
     budget_advice: str | None = None
     usage_advice: str | None = None
+
+    def with_fields(self, budget_field: str | None, history_field: str | None) -> "Dialect":
+        """The same dialect, with the fields that an operator names in place of its own."""
+        if budget_field:
+            self = replace(self, budget_fields=(budget_field,), keeps_clients_spelling=False)
+        return replace(self, history_fields=(history_field,)) if history_field else self

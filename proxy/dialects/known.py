@@ -122,6 +122,7 @@ _ALL = (
         extensions=frozenset({"logit_bias", "seed", "stop"}),
         history_fields=(),
         shows_reasoning=False,
+        relays_responses=True,
         takes_pdf=True,
         can_continue=False,
     ),

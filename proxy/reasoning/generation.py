@@ -12,6 +12,7 @@
 A generation does no I/O. `drive` looks at its state and does what that asks for.
 """
 
+import time
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
@@ -49,9 +50,11 @@ class Generation:
         max_event_bytes: int,
         count_chunk: ChunkCounter = chunk_tokens,
         hold: Callable[[int], None] | None = None,
+        clock: Callable[[], float] = time.monotonic,
     ) -> None:
         """`hold` is told the size of each chunk that the writer keeps, and raises ApiError past a limit."""
         self._hold = hold if writer.holds_reply else None
+        self._clock = clock
         self._writer = writer
         self._max_event_bytes = max_event_bytes
         self._count_chunk = count_chunk
@@ -158,7 +161,7 @@ class Generation:
 
     def _start(self, plan: Plan) -> None:
         self.plan = plan
-        self._watch = Watch(plan, self._count_chunk)
+        self._watch = Watch(plan, self._count_chunk, self._clock)
         self._first = self._add_call(Call.first(plan, self._max_event_bytes))
 
     def _add_call(self, call: Call) -> Call:

@@ -8,9 +8,17 @@ from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_request
 from proxy.core.fields import count_at, drop, get, put
 from proxy.dialects.dialect import Dialect
-from proxy.reasoning.budget import BUDGET_KEYS, SPELLINGS, BudgetPolicy, resolve_budget
+from proxy.reasoning.budget import (
+    BUDGET_KEYS,
+    SPELLINGS,
+    TIME_LIMIT,
+    BudgetPolicy,
+    chose_off,
+    resolve_budget,
+    resolve_time_limit,
+)
 from proxy.reasoning.estimate import text_tokens
-from proxy.reasoning.switches import is_thinking_off
+from proxy.reasoning.switches import is_thinking_off, switch_thinking_off
 
 CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 
@@ -32,6 +40,8 @@ class Plan:
     added: list[str]  # the fields that are thinkgate's doing
     sends_budget: bool
     is_native: bool = False  # for a backend's own Responses API, which is relayed and not watched
+    is_watched: bool = False
+    time_limit: float | None = None
     cut_after: int | None = None  # the reasoning tokens past which the budget cuts; None where it cannot
 
     @property
@@ -95,6 +105,8 @@ def native_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: 
     # A dialect's chat route may reject `reasoning`, but on this one it is at home.
     at_home = replace(dialect, rejects=tuple(name for name in dialect.rejects if name != "reasoning"))
     body = respell(request, at_home, budget, refused)
+    if chose_off(request, policy):
+        put(body, "reasoning.effort", "none")
     added = [path for path in dialect.budget_fields if get(body, path) is not None]
     return Plan(request, body, dialect, policy, cap, budget, refused, added, bool(added), is_native=True)
 
@@ -103,7 +115,11 @@ def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Se
     """Plan a validated chat request. Raises a 400 for a budget that cannot apply."""
     cap = count_at(request, "max_completion_tokens") or count_at(request, "max_tokens") or None
     budget = resolve_budget(request, policy, cap)
-    body = respell(request, dialect, budget, refused)
+    time_limit = resolve_time_limit(request, policy)
+    asked = request
+    if chose_off(request, policy):
+        switch_thinking_off(asked := dict(request), dialect)
+    body = respell(asked, dialect, budget, refused)
     added = [path for path in dialect.budget_fields if get(body, path) is not None]
     if dialect.only_cap_field and cap:
         body = {key: value for key, value in body.items() if key not in CAP_FIELDS}
@@ -118,10 +134,12 @@ def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Se
     if plan.sends_budget and dialect.closing_line_field and policy.closing_line:
         # Without the newline, a real model sometimes thinks on in its answer.
         add(dialect.closing_line_field, f"{policy.closing_line}\n")
-    if budget is not None and _can_be_watched(plan):
-        plan.cut_after = budget + (policy.slack(budget) if plan.sends_budget else 0)
-        if (room := policy.room_to_think(cap)) is not None:
-            plan.cut_after = min(plan.cut_after, room)
+    if (budget is not None or time_limit or policy.break_loops) and _can_be_watched(plan):
+        plan.is_watched, plan.time_limit = True, time_limit
+        if budget is not None:
+            plan.cut_after = budget + (policy.slack(budget) if plan.sends_budget else 0)
+            if (room := policy.room_to_think(cap)) is not None:
+                plan.cut_after = min(plan.cut_after, room)
         add("stream")
         if dialect.running_count:
             add(dialect.running_count.switch)
@@ -133,6 +151,7 @@ def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Se
 def respell(request: Json, dialect: Dialect, budget: int | None, refused: Set[str] = frozenset()) -> Json:
     """A copy of the request with the budget in the dialect's spelling, and in no other."""
     body = dict(request)
+    body.pop(TIME_LIMIT, None)
     if not BUDGET_KEYS.isdisjoint(body):
         for path in SPELLINGS:
             drop(body, path)

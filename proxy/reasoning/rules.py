@@ -14,6 +14,7 @@ class Thought:
     """The reasoning that has been let through so far."""
 
     pieces: list[str] = field(default_factory=list)
+    chars: int = 0
     tokens: float = 0.0
 
 
@@ -58,3 +59,18 @@ class BudgetRule:
         endings = (tail[start:] for start in range(len(tail) - len(text) + 1))
         self._line_so_far = next((ending for ending in endings if line.startswith(ending.strip())), None)
         return self._line_so_far is not None
+
+
+class TimeRule:
+    """Cuts at the first reasoning token that comes too long after the first one."""
+
+    reason: CutReason = "time"
+
+    def __init__(self, seconds: float, clock: Callable[[], float]) -> None:
+        self._seconds, self._clock = seconds, clock
+        self._deadline: float | None = None
+
+    def judge(self, thought: Thought, text: str, tokens: float) -> Decision | None:
+        if self._deadline is None:
+            self._deadline = self._clock() + self._seconds
+        return Decision(self.reason) if self._clock() >= self._deadline else None

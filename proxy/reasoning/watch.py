@@ -9,8 +9,9 @@ from collections.abc import Callable
 from proxy.core.codec import Json
 from proxy.core.events import Chunk, Delta
 from proxy.core.fields import count_at
+from proxy.reasoning.loops import LoopRule
 from proxy.reasoning.plan import Plan
-from proxy.reasoning.rules import BudgetRule, Decision, Rule, Thought
+from proxy.reasoning.rules import BudgetRule, Decision, Rule, Thought, TimeRule
 
 ChunkCounter = Callable[[str], float]
 
@@ -19,13 +20,13 @@ _MOST_OPENING_TOKENS = 2
 
 
 class Watch:
-    def __init__(self, plan: Plan, count_chunk: ChunkCounter) -> None:
+    def __init__(self, plan: Plan, count_chunk: ChunkCounter, clock: Callable[[], float]) -> None:
         self._plan = plan
         self._running = plan.dialect.running_count
         self._count_chunk = count_chunk
         self._opening: int | None = None
         self._counts: Json | None = None
-        self.rules = _rules_for(plan)  # the watch is over when there are none
+        self.rules = _rules_for(plan, clock)  # the watch is over when there are none
         self.thought = Thought()
         self.answer_began = False
         self.waived_budget = False
@@ -44,7 +45,7 @@ class Watch:
 
     def tokens_in(self, kept: str) -> int:
         """The tokens in the part of the thought that a second call is given."""
-        return round(self.thought.tokens * len(kept) / (sum(map(len, self.thought.pieces)) or 1))
+        return round(self.thought.tokens * len(kept) / (self.thought.chars or 1))
 
     def waive(self, decision: Decision) -> None:
         """The cut cannot be made, so stop asking the rule that wanted it."""
@@ -69,6 +70,7 @@ class Watch:
                     self._counts = self._counts or counts
                     return decision
                 self.thought.pieces.append(delta.reasoning)
+                self.thought.chars += len(delta.reasoning)
                 self.thought.tokens = tokens
         self._counts = counts or self._counts
         return None
@@ -99,8 +101,13 @@ class Watch:
         return max(total - self._opening, so_far + 1)
 
 
-def _rules_for(plan: Plan) -> list[Rule]:
-    if plan.budget is None or plan.cut_after is None:
-        return []
-    tolerated = plan.budget + plan.policy.slack(plan.budget)
-    return [BudgetRule(plan.budget, plan.cut_after, tolerated, plan.backends_closing_line)]
+def _rules_for(plan: Plan, clock: Callable[[], float]) -> list[Rule]:
+    rules: list[Rule] = []
+    if plan.budget is not None and plan.cut_after is not None:
+        tolerated = plan.budget + plan.policy.slack(plan.budget)
+        rules.append(BudgetRule(plan.budget, plan.cut_after, tolerated, plan.backends_closing_line))
+    if plan.is_watched and plan.policy.break_loops:
+        rules.append(LoopRule())
+    if plan.time_limit:
+        rules.append(TimeRule(plan.time_limit, clock))
+    return rules

@@ -1,11 +1,13 @@
 """What one worker holds for all its requests."""
 
+import asyncio
 import contextlib
 from collections.abc import AsyncIterator
 
 from proxy.config.settings import Settings
 from proxy.server.drain import Drain
 from proxy.server.holding import HeldBytes
+from proxy.server.snapshot import Snapshot
 from proxy.store.opening import make_store, opened
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.reporter import Reporter
@@ -14,13 +16,27 @@ from proxy.upstream.routing import Router
 
 class Gateway:
     def __init__(self, settings: Settings) -> None:
-        self.settings = settings
-        self.router = Router()
+        self.snapshot = Snapshot(settings)
         self.store = make_store(settings)
         self.metrics = Metrics()
         self.reporter = Reporter(self.metrics)
         self.drain = Drain()
         self.held = HeldBytes()
+        self._closing: set[asyncio.Task[None]] = set()
+
+    @property
+    def settings(self) -> Settings:
+        return self.snapshot.settings
+
+    @settings.setter
+    def settings(self, settings: Settings) -> None:
+        """The upstreams stay as they are, if they are already open. `reload` replaces those too."""
+        router, self.snapshot = self.router, Snapshot(settings)
+        self.snapshot.router = router
+
+    @property
+    def router(self) -> Router:
+        return self.snapshot.router
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
@@ -28,6 +44,25 @@ class Gateway:
             stack.callback(self.reporter.flush)
             if self.store:
                 await stack.enter_async_context(opened(self.store))
-            stack.push_async_callback(self.router.close)
+            stack.push_async_callback(self._close_upstreams)
             self.router.open(self.settings)
             yield
+
+    async def reload(self, settings: Settings) -> None:
+        """New requests get these settings. Raises StartupError, with nothing changed, if they cannot work."""
+        fresh = Snapshot(settings)
+        try:
+            fresh.router.open(settings)
+        except BaseException:
+            await fresh.router.close()
+            raise
+        closing = asyncio.create_task(self.snapshot.close_when_unused())
+        self.snapshot = fresh
+        self._closing.add(closing)
+        closing.add_done_callback(self._closing.discard)
+
+    async def _close_upstreams(self) -> None:
+        await self.router.close()
+        for closing in self._closing:
+            closing.cancel()
+        await asyncio.gather(*self._closing, return_exceptions=True)

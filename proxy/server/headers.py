@@ -9,12 +9,14 @@ from multidict import CIMultiDict
 from proxy.upstream.backend import CREDENTIALS
 
 REQUEST_ID = "X-Request-Id"
+BUDGET = "X-Thinkgate-Budget"
 TERMINAL_EVENT = "X-Thinkgate-Terminal-Event"
 
 _USABLE_REQUEST_ID = re.compile(r"[ -~]{1,200}")
 _ONE_HOP = frozenset(
     """connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
     transfer-encoding upgrade date server alt-svc x-request-id x-thinkgate-terminal-event
+    x-thinkgate-budget x-thinkgate-probe
     access-control-allow-credentials access-control-allow-headers access-control-allow-methods
     access-control-allow-origin access-control-expose-headers access-control-max-age""".split()  # noqa: SIM905
 )
@@ -34,10 +36,10 @@ def request_id(headers: Mapping[str, str]) -> str:
     return given if _USABLE_REQUEST_ID.fullmatch(given) else f"req_{random.getrandbits(96):024x}"
 
 
-def credential(headers: Mapping[str, str]) -> str:
-    """The key that a client presents, or "" for none."""
-    value = next(filter(None, map(headers.get, CREDENTIALS)), "")
-    return value[7:].strip() if value[:7].lower() == "bearer " else value
+def credentials(headers: Mapping[str, str]) -> list[str]:
+    """The keys that a client presents."""
+    values = filter(None, map(headers.get, CREDENTIALS))
+    return [value[7:].strip() if value[:7].lower() == "bearer " else value for value in values]
 
 
 def cors(headers: Mapping[str, str], origins: Sequence[str]) -> dict[str, str]:

@@ -1,4 +1,4 @@
-"""The `serve` process: start-up, signals and the drain."""
+"""The `serve` process: start-up, signals, reloading and the drain."""
 
 import asyncio
 import contextlib
@@ -11,12 +11,14 @@ from collections.abc import AsyncIterator, Coroutine
 from typing import Any, TypeVar
 
 from proxy import __version__, demo
+from proxy.config.reloading import Source
 from proxy.config.settings import Settings
+from proxy.core.errors import StartupError
 from proxy.server.gateway import Gateway
 from proxy.server.listener import bind, serving, url_of
-from proxy.server.workers import supervise
+from proxy.server.workers import LOOK_AROUND_EVERY_S, supervise
 from proxy.telemetry.logs import configure_logs, log
-from proxy.upstream.diagnosis import warn_of_faults
+from proxy.upstream.diagnosis import warn_of_faults, warn_of_shadows
 
 T = TypeVar("T")
 
@@ -29,41 +31,95 @@ def run(main: Coroutine[Any, Any, T]) -> T:
     return uvloop.run(main)
 
 
-def serve(settings: Settings) -> None:
+def serve(settings: Settings, source: Source | None = None) -> None:
+    """With the `source` of the settings, SIGHUP reads them again."""
     configure_logs(settings.log_level, settings.log_format)
     _allow_many_sockets()
     with bind(settings.host, settings.port) as listening:
         if settings.workers == 1:
-            run(_work(settings, listening, supervisor=None))
+            run(_work(settings, source, listening, supervisor=None))
         else:
-            run(_rehearse(settings, listening))
-            supervisor = os.getpid()
-            supervise(settings.workers, lambda: run(_work(settings, listening, supervisor)))
+            _supervise(settings, source, listening)
 
 
-async def _rehearse(settings: Settings, listening: socket.socket) -> None:
-    """Start up once before forking, so that a fault gives one message and not one per worker."""
-    async with _gateway(settings) as gateway, gateway.running():
-        await _announce(gateway, listening)
+def _supervise(settings: Settings, source: Source | None, listening: socket.socket) -> None:
+    """The supervisor tries the settings first, so that a fault gives one message and not one per worker."""
+
+    async def rehearse() -> None:
+        async with _gateway(settings) as gateway, gateway.running():
+            await _announce(gateway, listening)
+
+    async def rehearse_reload() -> bool:
+        nonlocal settings  # a worker that replaces a dead one starts from these
+        gateway = Gateway(settings)
+        try:
+            reloaded = await _reload(gateway, source)
+        finally:
+            await gateway.router.close()
+        settings = gateway.settings
+        return reloaded
+
+    def reloads(asked: bool) -> bool:
+        return (asked or _file_changed(settings, source)) and run(rehearse_reload())
+
+    run(rehearse())
+    supervisor = os.getpid()
+    supervise(settings.workers, lambda: run(_work(settings, source, listening, supervisor)), reloads)
 
 
-async def _work(settings: Settings, listening: socket.socket, supervisor: int | None) -> None:
-    stop = asyncio.Event()
-    if sys.platform != "win32":
-        for number in (signal.SIGTERM, signal.SIGINT):
-            asyncio.get_running_loop().add_signal_handler(number, stop.set)
+async def _work(
+    settings: Settings, source: Source | None, listening: socket.socket, supervisor: int | None
+) -> None:
+    signals = _catch_signals()
     async with _gateway(settings) as gateway, serving(gateway, listening):
         announcing = None if supervisor else asyncio.create_task(_announce(gateway, listening))
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
         gc.set_threshold(10_000)  # fewer collections, for a few megabytes of garbage
-        while not stop.is_set() and supervisor in (None, os.getppid()):
-            with contextlib.suppress(TimeoutError):
-                await asyncio.wait_for(stop.wait(), 1 if supervisor else None)
+        while supervisor in (None, os.getppid()):
+            try:
+                wants_to_stop = await asyncio.wait_for(signals.get(), LOOK_AROUND_EVERY_S) != "SIGHUP"
+            except TimeoutError:
+                if supervisor or not _file_changed(gateway.settings, source):
+                    continue
+                wants_to_stop = False
+            if wants_to_stop:
+                break
+            await _reload(gateway, source, is_quiet=bool(supervisor))
         if announcing:
             announcing.cancel()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
-        log.info("draining", requests=gateway.drain.in_flight, timeout=settings.drain_timeout)
-        await gateway.drain.run(settings.drain_timeout)
+        log.info("draining", requests=gateway.drain.in_flight, timeout=gateway.settings.drain_timeout)
+        await gateway.drain.run(gateway.settings.drain_timeout)
+
+
+def _catch_signals() -> asyncio.Queue[str]:
+    caught: asyncio.Queue[str] = asyncio.Queue()
+    if sys.platform != "win32":
+        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
+            asyncio.get_running_loop().add_signal_handler(number, caught.put_nowait, number.name)
+        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # a new worker has held it until now
+    return caught
+
+
+def _file_changed(settings: Settings, source: Source | None) -> bool:
+    return settings.watch_config and source is not None and source.has_changed()
+
+
+async def _reload(gateway: Gateway, source: Source | None, *, is_quiet: bool = False) -> bool:
+    try:
+        if source is None:
+            raise StartupError("they did not come from a file")
+        settings, waiting = source.reload(gateway.settings)
+        await gateway.reload(settings)
+    except StartupError as error:
+        log.error("the settings were not reloaded, and stay as they were", cause=str(error))
+        return False
+    if not is_quiet:
+        if waiting:
+            log.warning("these settings change only with a restart", settings=waiting)
+        log.info("settings reloaded")
+        warn_of_shadows([upstream.backend for upstream in gateway.router.upstreams])
+    return True
 
 
 @contextlib.asynccontextmanager

@@ -1,11 +1,12 @@
 """A turn is one request, whatever carried it: its place among the running, its record and its reply."""
 
-import hmac
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable, Mapping
+from dataclasses import replace
 
 from multidict import CIMultiDict
 
+from proxy.config.policies import ClientKey
 from proxy.core.errors import ApiError, bad_request, own_fault
 from proxy.core.events import Outcome
 from proxy.core.values import ValueCounter, weight
@@ -15,6 +16,7 @@ from proxy.server.drain import shutting_down
 from proxy.server.gateway import Gateway
 from proxy.server.holding import Holding
 from proxy.server.outlet import ClientLeft, Heartbeat, Outlet
+from proxy.server.snapshot import Target
 from proxy.store.archive import Archive
 from proxy.telemetry.logs import log
 from proxy.telemetry.record import CLIENT_LEFT, Record
@@ -22,7 +24,6 @@ from proxy.upstream.backend import CREDENTIALS, Headers
 from proxy.upstream.line import Caller
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.pump import Sink
-from proxy.upstream.routing import Upstream
 
 _LONGEST_MODEL_NAME = 4096
 
@@ -34,7 +35,9 @@ class Turn(ABC):
         self, gateway: Gateway, route: str, method: str, path: str, given: Mapping[str, str], query: str = ""
     ) -> None:
         self.gateway = gateway
-        self.settings = gateway.settings
+        self.snapshot = gateway.snapshot
+        self.settings = self.snapshot.settings
+        self.key: ClientKey | None = None
         self.client_headers = given
         self.query = query and f"?{query}"
         self.record = Record(headers.request_id(given), route, method, path)
@@ -46,12 +49,21 @@ class Turn(ABC):
     @abstractmethod
     def outlet(self, streams: bool) -> Outlet: ...
 
+    @property
+    def is_restricted(self) -> bool:
+        """Whether the client's key may use only some models."""
+        return self.key is not None and self.key.is_restricted
+
     def check_key(self) -> None:
-        if keys := self.settings.api_key:
-            given = headers.credential(self.client_headers).encode(errors="replace")
-            if not any(hmac.compare_digest(given, key.get_secret_value().encode()) for key in keys):
-                self.reply_headers["WWW-Authenticate"] = "Bearer"
-                raise ApiError(401, "The API key is missing or wrong.", code="invalid_api_key")
+        if self.settings.has_keys:
+            self.key = self.snapshot.keys.find(headers.credentials(self.client_headers))
+            if self.key is None:
+                raise self.wrong_key()
+            self.record.key = self.key.name
+
+    def wrong_key(self) -> ApiError:
+        self.reply_headers["WWW-Authenticate"] = "Bearer"
+        return ApiError(401, "The API key is missing or wrong.", code="invalid_api_key")
 
     def admit(self) -> None:
         self.check_key()
@@ -62,6 +74,7 @@ class Turn(ABC):
             raise ApiError(503, f"thinkgate is at its limit of {most} requests at once.", retry_after="1")
         self._is_running = True
         drain.enter()
+        self.snapshot.enter()
         self.gateway.metrics.in_flight.inc()
 
     def close(self) -> None:
@@ -74,21 +87,25 @@ class Turn(ABC):
         self.holding.release()
         if self._is_running:
             self.gateway.drain.leave()
+            self.snapshot.leave()
             self.gateway.metrics.in_flight.dec()
         self.gateway.reporter.report(record)
 
-    def route_to(self, model: str) -> Upstream:
+    def route_to(self, model: str) -> Target:
+        """`model` is the name that the client sent."""
         if len(model) > _LONGEST_MODEL_NAME:
             raise bad_request(f"`model` is longer than {_LONGEST_MODEL_NAME} characters.", "model")
         self.record.model = model
-        upstream = self.gateway.router.route(model)
-        self.record.upstream = upstream.backend.name
-        return upstream
+        target = self.snapshot.target(self.key, model)
+        self.record.model, self.record.alias = target.model, target.shown_model
+        self.record.upstream = target.upstream.backend.name
+        if (asked := self.client_headers.get(headers.BUDGET)) is not None:
+            return replace(target, policy=target.policy.choosing(asked, headers.BUDGET))
+        return target
 
     def archive(self) -> Archive:
-        return Archive(
-            self.gateway.store, headers.credential(self.client_headers), self.settings, self._hold_stored
-        )
+        owner = self.key.secret if self.key else next(iter(headers.credentials(self.client_headers)), "")
+        return Archive(self.gateway.store, owner, self.settings, self._hold_stored)
 
     def own_fault(self) -> ApiError:
         """Call this while handling an exception that is a bug in thinkgate."""
@@ -113,7 +130,7 @@ class Turn(ABC):
         self.reply_headers.update(headers.passed_on(given, same_body=same_body))
         self.reply_headers.update(self._cors)
 
-    async def pipeline(self, upstream: Upstream) -> Pipeline:
+    async def pipeline(self, target: Target) -> Pipeline:
         deadline = self.gateway.drain.deadline
         caller = Caller(
             self.backend_headers(),
@@ -123,7 +140,7 @@ class Turn(ABC):
             self.adopt_headers,
             self.holding.add_reply,
         )
-        return await Pipeline.on(upstream, caller)
+        return await Pipeline.on(target.upstream, caller, target.policy)
 
     async def deliver(
         self,

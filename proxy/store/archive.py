@@ -10,7 +10,7 @@ from proxy.config.settings import Settings
 from proxy.core.codec import Json, dumps, loads
 from proxy.core.errors import CONTEXT_OVERFLOW, ApiError, bad_request
 from proxy.protocols.responses.ids import is_response_id, response_of
-from proxy.protocols.responses.input_items import for_storage, referenced_id
+from proxy.protocols.responses.input_items import for_storage, is_reference, referenced_id
 from proxy.store.base import Entry, Store, StoreError
 from proxy.telemetry.logs import log
 
@@ -64,6 +64,14 @@ class Archive:
         if self._store is None or not is_response_id(response_id):
             return False
         return await _available(self._store.delete(self._key(response_id), time.time()))
+
+    async def is_referred_to(self, body: Json) -> bool:
+        """Whether a request, not yet validated, continues or refers to a response that is stored here."""
+        items = body["input"] if isinstance(body.get("input"), list) else []
+        references = [item.get("id") for item in items if isinstance(item, dict) and is_reference(item)]
+        ids = [body.get("previous_response_id"), *(response_of(str(each)) for each in references)]
+        ours = next((each for each in ids if isinstance(each, str) and is_response_id(each)), None)
+        return ours is not None and await self._load(ours) is not None
 
     async def history(self, response_id: str) -> list[Json]:
         """Every item of the chain that ends in this response. A gap is a 400, never a shorter history."""

@@ -70,6 +70,7 @@ class Metrics:
         self._endings = counter("thinkgate_endings", "Replies, by how they ended.", *_GENAI, "status")
         self._budgets = counter("thinkgate_budgets", "Replies with a budget, by outcome.", *_GENAI, "outcome")
         self._cuts = counter("thinkgate_cuts", "Replies whose reasoning was cut.", *_GENAI, "by", "reason")
+        self._key_tokens = counter("thinkgate_key_tokens", "Tokens, by named key.", "key", "model", "type")
         self._requests = counter("thinkgate_http_requests", "Requests, by HTTP status.", "route", "code")
         self.store_failures = counter("thinkgate_store_failures", "Responses that could not be stored.")
         self.in_flight = Gauge(
@@ -97,6 +98,8 @@ class Metrics:
         tokens = record.tokens()
         for kind, count in tokens.items():
             _series(self._tokens, *labels, kind).observe(count)
+            if record.key:
+                _series(self._key_tokens, record.key, labels[1], kind).inc(count)
         if record.first_token_at is not None:
             _series(self._first_token, *labels).observe(record.first_token_at - record.started)
             if (later := tokens.get("output", 0) - 1) > 0:

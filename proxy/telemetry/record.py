@@ -26,7 +26,9 @@ class Record:
     path: str
     started: float = field(default_factory=time.perf_counter)
     http_status: int = 0  # 0 until the reply has been sent, or has ended in another way
-    model: str | None = None
+    key: str | None = None  # the name of a named key
+    model: str | None = None  # as the backend knows it
+    alias: str | None = None  # as the client sent it, if that differs
     upstream: str | None = None
     upstream_id: str | None = None
     response_id: str | None = None

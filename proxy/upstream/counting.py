@@ -1,6 +1,7 @@
 """Counting tokens with a local tokenizer, or the backend's. It never fails a request."""
 
 import asyncio
+import functools
 from collections.abc import Callable, Sequence
 from pathlib import Path
 
@@ -43,6 +44,7 @@ class TokenCounter:
         return counts
 
 
+@functools.cache  # so that a reload does not stall the worker to load it again
 def _load_tokenizer(name: str) -> Callable[[str], int]:
     try:
         from tokenizers import Tokenizer

@@ -11,10 +11,14 @@ from proxy.upstream.backend import Backend, Headers
 _TIMEOUT_S = 3
 
 
-async def warn_of_faults(backends: Sequence[Backend]) -> None:
+def warn_of_shadows(backends: Sequence[Backend]) -> None:
     for position, backend in enumerate(backends):
         for fault in _shadowed(backend.options, backends[:position]):
             log.warning(fault, upstream=backend.name)
+
+
+async def warn_of_faults(backends: Sequence[Backend]) -> None:
+    warn_of_shadows(backends)
     for backend, trouble in zip(backends, await asyncio.gather(*map(_trouble_with, backends)), strict=True):
         if trouble:
             log.warning(trouble, upstream=backend.name, url=backend.options.url)

@@ -3,6 +3,7 @@
 from proxy.core.codec import Json
 from proxy.core.events import Outcome, Writer
 from proxy.dialects.dialect import CHAT_PATH, Dialect
+from proxy.reasoning.budget import BudgetPolicy
 from proxy.reasoning.continuation import suits
 from proxy.reasoning.drive import drive
 from proxy.reasoning.generation import Generation
@@ -18,22 +19,21 @@ from proxy.upstream.routing import Upstream
 class Pipeline:
     """Runs one client's chat requests on one upstream."""
 
-    def __init__(self, upstream: Upstream, dialect: Dialect, caller: Caller) -> None:
-        self._upstream = upstream
-        self._caller = caller
-        self.dialect = dialect
+    def __init__(self, upstream: Upstream, dialect: Dialect, caller: Caller, policy: BudgetPolicy) -> None:
+        self.upstream, self.dialect, self.caller, self.policy = upstream, dialect, caller, policy
 
     @classmethod
-    async def on(cls, upstream: Upstream, caller: Caller) -> "Pipeline":
-        return cls(upstream, await upstream.detector.dialect(caller.headers), caller)
+    async def on(cls, upstream: Upstream, caller: Caller, policy: BudgetPolicy | None = None) -> "Pipeline":
+        """With no `policy`, the upstream's own applies."""
+        with caller.deadline:
+            return cls(upstream, await upstream.dialect(caller.headers), caller, policy or upstream.policy)
 
     def plan(self, request: Json) -> Plan:
-        backend = self._upstream.backend
         plan = make_plan(
-            request, self.dialect, backend.options, self._upstream.refusals.of(CHAT_PATH, request["model"])
+            request, self.dialect, self.policy, self.upstream.refusals.of(CHAT_PATH, request["model"])
         )
         if plan.policy.cut_by == "thinkgate" and plan.cut_after is not None and plan.policy.cuts:
-            forms = self._upstream.forms.known(Subject.of(plan))
+            forms = self.upstream.forms.known(Subject.of(plan))
             if any(suits(form, plan) for form in forms):
                 return plan.without(set(self.dialect.budget_fields))
         return plan
@@ -42,7 +42,7 @@ class Pipeline:
         self, request: Json, writer: Writer, sink: Sink = NO_SINK, raw: bytes | None = None
     ) -> Outcome:
         """Generate one reply. `raw` is the request's own bytes. A backend's failure is in the outcome."""
-        upstream, caller, plan = self._upstream, self._caller, self.plan(request)
+        upstream, caller, plan = self.upstream, self.caller, self.plan(request)
         most = upstream.backend.settings.max_event_bytes
         generation = Generation(plan, writer, most, upstream.counter.count_chunk, caller.hold)
         outcome = await drive(generation, BackendLink(upstream, caller, plan, sink, raw))
@@ -52,11 +52,11 @@ class Pipeline:
 
     def native_plan(self, path: str, request: Json) -> Plan:
         """Plan a request that is relayed in the client's own protocol."""
-        refused = self._upstream.refusals.of(path, request["model"])
-        return native_plan(request, self.dialect, self._upstream.backend.options, refused)
+        refused = self.upstream.refusals.of(path, request["model"])
+        return native_plan(request, self.dialect, self.policy, refused)
 
     def line(self, path: str, plan: Plan, sink: Sink) -> Line:
-        return Line(self._upstream.backend, self._caller, path, plan, sink)
+        return Line(self.upstream.backend, self.caller, path, plan, sink)
 
     def learn(self, path: str, first: Plan, accepted: Plan) -> None:
-        self._upstream.refusals.learn(path, first, accepted)
+        self.upstream.refusals.learn(path, first, accepted)

@@ -4,7 +4,9 @@ import asyncio
 
 from proxy.config.settings import Settings
 from proxy.core.codec import Json
-from proxy.core.errors import ApiError, bad_gateway
+from proxy.core.errors import ApiError, bad_gateway, model_not_found
+from proxy.dialects.dialect import Dialect
+from proxy.reasoning.budget import BudgetPolicy
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.counting import TokenCounter
 from proxy.upstream.detection import Detector
@@ -23,6 +25,15 @@ class Upstream:
         self.forms = FormMemory(backend)
         self.refusals = Refusals(backend.name)
         self.detector = Detector(backend, self.forget)
+        self.policy = BudgetPolicy.of(backend.options)
+        self._adjusted: dict[str, Dialect] = {}
+
+    async def dialect(self, headers: Headers) -> Dialect:
+        """The backend's dialect, with the fields that the settings replace."""
+        dialect, options = await self.detector.dialect(headers), self.backend.options
+        if dialect.name not in self._adjusted:
+            self._adjusted[dialect.name] = dialect.with_fields(options.budget_field, options.history_field)
+        return self._adjusted[dialect.name]
 
     def forget(self) -> None:
         self.forms.forget()
@@ -61,9 +72,7 @@ class Router:
     def route(self, model: str) -> Upstream:
         if upstream := self.find(model):
             return upstream
-        raise ApiError(
-            404, f"No upstream serves the model `{model[:200]}`.", code="model_not_found", param="model"
-        )
+        raise model_not_found(model)
 
     async def any_ready(self) -> bool:
         checks = [asyncio.create_task(upstream.detector.is_ready()) for upstream in self.upstreams]

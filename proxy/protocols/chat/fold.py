@@ -38,7 +38,8 @@ class _Choice:
 class ChatFold:
     holds_reply = True
 
-    def __init__(self, hides_reasoning: bool) -> None:
+    def __init__(self, hides_reasoning: bool, shown_model: str | None = None) -> None:
+        self._shown_model = shown_model
         self._hides = hides_reasoning
         self._original: Chunk | None = None
         self._root: Json = {}
@@ -72,6 +73,8 @@ class ChatFold:
         else:
             choices = [self._choices[index].whole(index) for index in sorted(self._choices)]
             body = self._root | {"object": "chat.completion", "choices": choices}
+        if self._shown_model:
+            body["model"] = self._shown_model
         if outcome.usage:
             body["usage"] = outcome.usage
         if outcome.intervened:
@@ -79,7 +82,9 @@ class ChatFold:
         return body
 
     def finish(self, outcome: Outcome) -> bytes:
-        untouched = self._original.raw if self._original and not outcome.intervened else None
+        untouched = (
+            self._original.raw if self._original and not (outcome.intervened or self._shown_model) else None
+        )
         return untouched or dumps(self.completion(outcome))
 
 

@@ -10,10 +10,20 @@ _CHUNK = "chat.completion.chunk"
 
 
 class ChatStream:
-    __slots__ = ("_first", "_held", "_hides", "_keepalive", "_sent_usage", "_terminal_event", "_wants_usage")
+    __slots__ = (
+        "_first",
+        "_held",
+        "_hides",
+        "_keepalive",
+        "_sent_usage",
+        "_shown_model",
+        "_terminal_event",
+        "_wants_usage",
+    )
     holds_reply = False
 
-    def __init__(self, fields: ChatFields, terminal_event: bool) -> None:
+    def __init__(self, fields: ChatFields, terminal_event: bool, shown_model: str | None = None) -> None:
+        self._shown_model = shown_model
         self._wants_usage = fields.wants_usage
         self._hides = fields.hides_reasoning
         self._terminal_event = terminal_event
@@ -26,6 +36,8 @@ class ChatStream:
         if not self._first.get("id"):
             self._first = chunk.body
         self._keepalive.notice(chunk.raw or b"")
+        if self._shown_model:
+            chunk.body["model"], chunk.raw = self._shown_model, None
         if self._hides and not hide_reasoning(chunk):
             return b""
         is_last = chunk.awaits_report and not self._wants_usage and any(d.finish for d in chunk.deltas)
@@ -38,7 +50,7 @@ class ChatStream:
         return raw
 
     def repeater(self, chunk: Chunk) -> Repeater | None:
-        return None if self._held else _own_bytes
+        return None if self._held or not chunk.raw else _own_bytes
 
     def heartbeat(self) -> bytes:
         return self._keepalive.comment

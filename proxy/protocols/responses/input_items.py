@@ -11,12 +11,14 @@ from proxy.protocols.responses.ids import item_id
 _PAGE, _LARGEST_PAGE = 20, 100
 
 
-def referenced_id(item: Json, at: str) -> str | None:
-    """The id that an item refers to. A reference may leave out its type."""
+def is_reference(item: Json) -> bool:
+    """A reference may leave out its type."""
     kind = item.get("type")
-    if kind == "item_reference" or (kind is None and "role" not in item and "id" in item):
-        return read_fields(Reference, item, at).id
-    return None
+    return kind == "item_reference" or (kind is None and "role" not in item and "id" in item)
+
+
+def referenced_id(item: Json, at: str) -> str | None:
+    return read_fields(Reference, item, at).id if is_reference(item) else None
 
 
 def for_storage(items: Sequence[Json], response_id: str) -> list[Json]:

@@ -16,31 +16,35 @@ from proxy.server.http.exchange import Exchange
 async def chat(exchange: Exchange) -> None:
     body, raw = await exchange.read_json()
     fields = read_fields(ChatFields, body)
-    pipeline = await exchange.pipeline(exchange.route_to(fields.model))
-    if not fields.stream:
-        fold = ChatFold(fields.hides_reasoning)
-        return await exchange.deliver(lambda sink: pipeline.run(body, fold, sink, raw), fold.finish)
-
-    asked = exchange.request.headers.get(TERMINAL_EVENT)
-    terminal_event = exchange.settings.terminal_event if asked is None else asked.lower() in ("true", "1")
-    writer = ChatStream(fields, terminal_event)
-    return await exchange.deliver(
-        lambda sink: pipeline.run(body, writer, sink, raw), writer.finish, writer.heartbeat
+    target = exchange.route_to(fields.model)
+    pipeline, request = await exchange.pipeline(target), target.addressed(body)
+    writer: ChatFold | ChatStream
+    if fields.stream:
+        asked = exchange.request.headers.get(TERMINAL_EVENT)
+        terminal_event = exchange.settings.terminal_event if asked is None else asked.lower() in ("true", "1")
+        writer = ChatStream(fields, terminal_event, target.shown_model)
+        heartbeat = writer.heartbeat
+    else:
+        writer, heartbeat = ChatFold(fields.hides_reasoning, target.shown_model), None
+    own_bytes = raw if request is body else None
+    await exchange.deliver(
+        lambda sink: pipeline.run(request, writer, sink, own_bytes), writer.finish, heartbeat
     )
 
 
 async def batch(exchange: Exchange) -> None:
     body, _ = await exchange.read_json()
     fields, requests = split_batch(body)
-    pipeline = await exchange.pipeline(exchange.route_to(fields.model))
+    target = exchange.route_to(fields.model)
+    pipeline = await exchange.pipeline(target)
     slots = asyncio.Semaphore(exchange.settings.batch_concurrency)
     ended: list[Outcome] = []
     exchange.record.batch = ended
 
     async def answer(request: Json) -> tuple[Json, Outcome]:
-        fold = ChatFold(fields.hides_reasoning)
+        fold = ChatFold(fields.hides_reasoning, target.shown_model)
         await slots.acquire()
-        outcome = await pipeline.run(request, fold)
+        outcome = await pipeline.run(target.addressed(request), fold)
         ended.append(outcome)
         if outcome.ending.error:
             exchange.record.outcome = outcome

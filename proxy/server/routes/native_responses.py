@@ -11,12 +11,12 @@ from proxy.upstream.pump import Sink
 _PATH = "/v1/responses"
 
 
-async def relay_response(turn: Turn, pipeline: Pipeline, body: Json) -> None:
+async def relay_response(turn: Turn, pipeline: Pipeline, body: Json, shown_model: str | None) -> None:
     streams = bool(body.get("stream"))
     first = pipeline.native_plan(_PATH, body)
 
     def new_reply() -> NativeReply:
-        return NativeReply(turn.settings.max_event_bytes, streams=streams)
+        return NativeReply(turn.settings.max_event_bytes, streams=streams, shown_model=shown_model)
 
     reply = new_reply()
 

@@ -2,6 +2,7 @@
 
 from proxy.core.errors import ApiError
 from proxy.server.drain import shutting_down
+from proxy.server.headers import credentials
 from proxy.server.http.exchange import Exchange
 from proxy.telemetry import metrics
 
@@ -13,12 +14,17 @@ async def healthz(exchange: Exchange) -> None:
 async def readyz(exchange: Exchange) -> None:
     if exchange.gateway.drain.begun:
         raise shutting_down()
-    if not await exchange.gateway.router.any_ready():
-        raise ApiError(503, "No upstream answers.")
+    exchange.snapshot.enter()  # so that a reload does not close the connections under it
+    try:
+        if not await exchange.snapshot.router.any_ready():
+            raise ApiError(503, "No upstream answers.")
+    finally:
+        exchange.snapshot.leave()
     exchange.json({"status": "ready"})
 
 
 async def scrape(exchange: Exchange) -> None:
-    exchange.check_key()
+    if not exchange.snapshot.keys.opens_metrics(credentials(exchange.client_headers)):
+        raise exchange.wrong_key()
     exchange.gateway.reporter.flush()
     exchange.whole(exchange.gateway.metrics.exposition(), metrics.CONTENT_TYPE)

@@ -1,14 +1,16 @@
-"""The routes that thinkgate passes on untouched, and the list of models."""
+"""The routes that thinkgate passes on untouched, but for the name of the model."""
 
 import re
 from fnmatch import fnmatchcase
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
-from proxy.core.codec import Json
-from proxy.core.errors import ApiError
+from proxy.core.codec import Json, dumps_for_backend
+from proxy.core.errors import ApiError, model_not_found
+from proxy.reasoning.budget import SUFFIX, BudgetPolicy
 from proxy.server.http.body import body_pieces
 from proxy.server.http.exchange import Exchange
-from proxy.upstream.connection import Body
+from proxy.server.snapshot import Target
+from proxy.upstream.connection import Body, Reply
 from proxy.upstream.routing import Upstream
 
 # A backend may resolve these to a path that is not on the list.
@@ -20,6 +22,9 @@ _GENERATES_NOTHING = re.compile(
     r"(/v[12])?/(embeddings|rerank|score|classify|moderations|tokenize|detokenize|messages/count_tokens"
     r"|responses/input_tokens|audio/(speech|transcriptions|translations)|images/\w+)"
 )
+_ONE_MODEL = "/v1/models/"
+# A JSON body up to this size is read even with one upstream, since its model may have a suffix.
+_READ_ANYWAY_BYTES = 1024 * 1024
 
 
 class _Untouched:
@@ -29,68 +34,116 @@ class _Untouched:
         return data
 
 
-async def list_models(exchange: Exchange) -> None:
-    router = exchange.gateway.router
-    if len(router.upstreams) == 1 and router.upstreams[0].backend.options.models == ["*"]:
-        return await relay_to(exchange, router.upstreams[0])
-    return exchange.json({"object": "list", "data": await router.list_models(exchange.backend_headers())})
-
-
 async def relay(exchange: Exchange) -> None:
-    request, router = exchange.request, exchange.gateway.router
-    path = _relayable_path(exchange)
-    if len(router.upstreams) == 1:
-        return await relay_to(exchange, router.upstreams[0])
-    if path.startswith("/v1/models/"):
-        return await relay_to(exchange, router.route(path.removeprefix("/v1/models/")))
-    if not request.body_exists or request.content_type.startswith("multipart/"):
-        return await relay_to(exchange, router.upstreams[0])
-    raw = await exchange.read_encoded()
-    model = (await _json_in(exchange, raw)).get("model")
-    return await relay_to(
-        exchange, router.route(model) if isinstance(model, str) else router.upstreams[0], raw
-    )
-
-
-async def relay_to(exchange: Exchange, upstream: Upstream, raw: bytes | None = None) -> None:
-    request, settings = exchange.request, exchange.settings
-    exchange.record.upstream = upstream.backend.name
-    may_generate = request.method not in ("GET", "HEAD", "DELETE") and not _GENERATES_NOTHING.fullmatch(
-        request.path
-    )
-    if may_generate and upstream.backend.options.strict_budget:
-        message = (
-            f"{request.rel_url.raw_path[:200]} is closed, since it has no budget and budgets are strict here."
+    request, snapshot = exchange.request, exchange.snapshot
+    path, (first, *others) = _relayable_path(exchange), snapshot.router.upstreams
+    depends_on_model = bool(others or exchange.settings.aliases or exchange.is_restricted)
+    if path.startswith(_ONE_MODEL) and (depends_on_model or SUFFIX in path):
+        target = snapshot.target(exchange.key, path.removeprefix(_ONE_MODEL))
+        return await relay_to(
+            exchange,
+            target.upstream,
+            path=_ONE_MODEL + quote(target.model, safe="/:@") if target.shown_model else None,
         )
-        raise ApiError(403, message, code="route_closed")
-    body: Body = raw
-    if raw is None and request.body_exists:
-        body = await exchange.read_encoded() if request.content.is_eof() else body_pieces(request, settings)
-    headers = exchange.backend_headers(same_body=True)
-    dialect = await upstream.detector.dialect(exchange.backend_headers())
-    # A body that streams cannot be sent twice, so it must not meet a stale connection.
-    reuse = isinstance(body, bytes | None) and not dialect.closes_after_stream
-    path = request.rel_url.raw_path + exchange.query
 
-    client = None
+    raw, body = None, {}
+    is_small_json = "json" in request.content_type and 0 < (request.content_length or 0) <= _READ_ANYWAY_BYTES
+    if (
+        request.body_exists
+        and not request.content_type.startswith("multipart/")
+        and (depends_on_model or is_small_json)
+    ):
+        raw = await exchange.read_encoded()
+        if depends_on_model or SUFFIX.encode() in raw:
+            body = await _json_in(exchange, raw)
+    if isinstance(model := body.get("model"), str) and (
+        others or exchange.is_restricted or _is_renamed(exchange, model)
+    ):
+        return await relay_addressed(exchange, snapshot.target(exchange.key, model), body, raw)
+    if exchange.is_restricted:
+        raise model_not_found(None)
+    _refuse_if_closed(exchange, snapshot.policy_for(first, exchange.key))
+    return await relay_to(exchange, first, raw)
+
+
+async def relay_addressed(exchange: Exchange, target: Target, body: Json, raw: bytes | None) -> None:
+    """Relay a JSON body that has been read. `raw` is the body as it came."""
+    with await send_addressed(exchange, target, body, raw) as reply:
+        await pass_on(exchange, reply)
+
+
+async def send_addressed(exchange: Exchange, target: Target, body: Json, raw: bytes | None) -> Reply:
+    _refuse_if_closed(exchange, target.policy)
+    if (addressed := target.addressed(body)) is body:
+        return await _send(exchange, target.upstream, raw)
+    return await _send(exchange, target.upstream, dumps_for_backend(addressed), is_edited=True)
+
+
+async def relay_to(
+    exchange: Exchange, upstream: Upstream, raw: bytes | None = None, path: str | None = None
+) -> None:
+    with await _send(exchange, upstream, raw, path) as reply:
+        await pass_on(exchange, reply)
+
+
+async def pass_on(exchange: Exchange, reply: Reply) -> None:
+    exchange.adopt_headers(reply.headers, same_body=True)
+    client = exchange.stream(reply.status, {})
+    client.write(b"")
     try:
-        with (
-            exchange.gateway.drain.deadline,
-            await upstream.backend.send(
-                request.method, path, headers, body, reuse=reuse, decode=False
-            ) as reply,
-        ):
-            exchange.adopt_headers(reply.headers, same_body=True)
-            client = exchange.stream(reply.status, {})
-            client.write(b"")
-            await reply.pump(_Untouched(), client, settings.idle_timeout)
+        with exchange.gateway.drain.deadline:
+            await reply.pump(_Untouched(), client, exchange.settings.idle_timeout)
     except ApiError as error:
-        if client is None:
-            raise
         # In a format that is not ours, a broken connection is the only way to say "incomplete".
         exchange.record.error = error.bare()
         return await client.break_off()
     return await client.finish(b"")
+
+
+async def _send(
+    exchange: Exchange,
+    upstream: Upstream,
+    raw: bytes | None,
+    path: str | None = None,
+    *,
+    is_edited: bool = False,
+) -> Reply:
+    request = exchange.request
+    exchange.record.upstream = upstream.backend.name
+    body: Body = raw
+    if raw is None and request.body_exists:
+        body = (
+            await exchange.read_encoded()
+            if request.content.is_eof()
+            else body_pieces(request, exchange.settings)
+        )
+    headers = exchange.backend_headers(same_body=True)
+    if is_edited:
+        for name in ("Content-Length", "Content-Encoding"):
+            headers.popall(name, None)
+    with exchange.gateway.drain.deadline:
+        dialect = await upstream.dialect(exchange.backend_headers())
+        # A body that streams cannot be sent twice, so it must not meet a stale connection.
+        reuse = isinstance(body, bytes | None) and not dialect.closes_after_stream
+        path = (path or request.rel_url.raw_path) + exchange.query
+        return await upstream.backend.send(request.method, path, headers, body, reuse=reuse, decode=False)
+
+
+def _is_renamed(exchange: Exchange, model: str) -> bool:
+    return SUFFIX in model or model in exchange.settings.aliases
+
+
+def _refuse_if_closed(exchange: Exchange, policy: BudgetPolicy) -> None:
+    request = exchange.request
+    if (
+        policy.strict_budget
+        and request.method not in ("GET", "HEAD", "DELETE")
+        and not _GENERATES_NOTHING.fullmatch(request.path)
+    ):
+        message = (
+            f"{request.rel_url.raw_path[:200]} is closed, since it has no budget and budgets are strict here."
+        )
+        raise ApiError(403, message, code="route_closed")
 
 
 async def _json_in(exchange: Exchange, raw: bytes) -> Json:

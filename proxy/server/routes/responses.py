@@ -15,20 +15,20 @@ from proxy.server.http.exchange import Exchange
 from proxy.server.routes.native_responses import relay_response
 from proxy.server.turn import Turn
 from proxy.store.archive import Archive
+from proxy.upstream.pipeline import Pipeline
 
 
 async def create(exchange: Exchange) -> None:
     body, _ = await exchange.read_json()
-    upstream = exchange.route_to(read_fields(Routed, body).model)
-    if upstream.backend.options.responses == "relay" and not upstream.backend.options.strict_budget:
-        return await relay_response(exchange, await exchange.pipeline(upstream), body)
+    target = exchange.route_to(read_fields(Routed, body).model)
+    pipeline, archive = await exchange.pipeline(target), exchange.archive()
+    if await _is_relayed(pipeline, archive, body):
+        return await relay_response(exchange, pipeline, target.addressed(body), target.shown_model)
 
     fields = read_response_request(body)
-    archive = exchange.archive()
     history = await archive.history(fields.previous_response_id) if fields.previous_response_id else []
     items = await archive.resolve(fields.input or [])
-    pipeline = await exchange.pipeline(upstream)
-    request, toolbox = translate(body, fields, history, items, pipeline.dialect)
+    request, toolbox = translate(target.addressed(body), fields, history, items, pipeline.dialect)
 
     exchange.record.response_id = response_id = new_response_id()
     exchange.record.dropped_tools = sorted(toolbox.dropped)
@@ -46,6 +46,17 @@ async def create(exchange: Exchange) -> None:
 
     heartbeat = writer.heartbeat if fields.stream else None
     return await exchange.deliver(lambda sink: pipeline.run(request, writer, sink), finish, heartbeat)
+
+
+async def _is_relayed(pipeline: Pipeline, archive: Archive, body: Json) -> bool:
+    """Whether the backend's own Responses API should answer. A strict budget could not be enforced there."""
+    setting = pipeline.upstream.backend.options.responses
+    if pipeline.policy.strict_budget or setting == "translate":
+        return False
+    # The backend knows nothing of what is in thinkgate's own store.
+    return setting == "relay" or (
+        pipeline.dialect.relays_responses and not await archive.is_referred_to(body)
+    )
 
 
 async def _saved(turn: Turn, archive: Archive, response: Json, items: list[Json]) -> bool:

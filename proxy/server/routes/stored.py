@@ -37,8 +37,13 @@ def _id(exchange: Exchange) -> str:
 
 async def _not_stored(exchange: Exchange) -> None:
     """An id that is not of thinkgate's making may be that of a backend with its own store."""
-    if re.fullmatch(r"[\w-]+", _id(exchange)) and not is_response_id(_id(exchange)):
-        for upstream in exchange.gateway.router.upstreams:
-            if upstream.backend.options.responses == "relay":
+    if (
+        re.fullmatch(r"[\w-]+", _id(exchange))
+        and not is_response_id(_id(exchange))
+        and not exchange.is_restricted
+    ):
+        for upstream in exchange.snapshot.router.upstreams:
+            setting, dialect = upstream.backend.options.responses, upstream.backend.fixed_dialect
+            if setting == "relay" or (setting == "auto" and dialect and dialect.relays_responses):
                 return await relay_to(exchange, upstream)
     raise ApiError(404, f"There is no stored response `{_id(exchange)[:80]}`.", code="response_not_found")
