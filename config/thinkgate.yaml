@@ -17,6 +17,8 @@ tokenizer: null       # a tokenizer.json or a Hugging Face name; needs the `toke
 budget_field: null    # where the backend reads a budget, such as extra.thinking_budget, in place of the dialect's
 history_field: null   # where it reads the reasoning of earlier turns, likewise
 responses: auto       # `relay` uses the backend's own /v1/responses; `auto` does so for OpenAI, and else translates
+messages: auto        # the same for /v1/messages; `auto` translates for self-hosted engines, and else relays
+context_window: null  # in tokens, for Codex's catalogue, where the backend does not say
 
 # ---- Budgets. An upstream, a key and an alias can each set these too ----
 
@@ -53,6 +55,8 @@ cors_origins: []       # such as [https://app.example], or ["*"]
 # Passed on untouched, with no budget; others are 404. An entry such as "!/v1/load_lora_adapter" excludes a route.
 relay_routes: ["/v1/*", /tokenize, /detokenize]
 terminal_event: false  # end every chat stream with response.completed, .incomplete or .failed
+websocket: true        # serve Responses over WebSocket too; false answers an upgrade with 426
+base_instructions: null  # the system prompt that the catalogue gives Codex, in place of thinkgate's own
 
 # ---- Time, in seconds. There is no limit on a request's total time ----
 

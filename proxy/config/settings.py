@@ -116,6 +116,8 @@ class UpstreamOptions(BudgetOptions):
     budget_field: Annotated[str, Field(pattern=r"^\w+(\.\w+)*$")] | None = None
     history_field: Annotated[str, Field(pattern=r"^\w+$")] | None = None
     responses: Annotated[Literal["auto", "translate", "relay"], AnyCase] = "auto"
+    messages: Annotated[Literal["auto", "translate", "relay"], AnyCase] = "auto"
+    context_window: PositiveInt | None = None
 
 
 class _WithKey(BudgetOptions):
@@ -191,6 +193,8 @@ class Settings(BaseSettings, UpstreamOptions):
     upstreams: list[UpstreamSettings] = []
     relay_routes: Names = ["/v1/*", "/tokenize", "/detokenize"]
     terminal_event: bool = False
+    websocket: bool = True
+    base_instructions: str | None = None
 
     heartbeat: Seconds = 15
     idle_timeout: Seconds = 600

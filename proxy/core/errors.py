@@ -96,3 +96,10 @@ def model_not_found(model: str | None) -> ApiError:
         else "This key may use only some models, and the request names none that can be read."
     )
     return ApiError(404, message, code="model_not_found", param="model")
+
+
+class Interrupted(ApiError):
+    """The client asked for its reply to stop. The reply is then incomplete, and has not failed."""
+
+    def __init__(self) -> None:
+        super().__init__(499, "The client interrupted the reply.")

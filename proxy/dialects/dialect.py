@@ -58,6 +58,7 @@ class RunningCount:
 @dataclass(frozen=True)
 class Dialect:
     name: str
+    is_engine: bool = False  # a server that people run themselves, as opposed to a hosted API
 
     # Identification: by host name, then by an entry of /v1/models, then by a route that answers.
     hosts: tuple[str, ...] = ()

@@ -19,6 +19,7 @@ GENERIC = Dialect("generic", budget_fields=("thinking_token_budget",), may_be_st
 _ALL = (
     Dialect(
         "vllm",
+        is_engine=True,
         owned_by="vllm",
         budget_fields=("thinking_token_budget",),
         budget_refusal_hint="reasoning_config",
@@ -32,6 +33,7 @@ _ALL = (
     ),
     Dialect(
         "sglang",
+        is_engine=True,
         owned_by="sglang",
         budget_fields=("custom_params.thinking_budget",),
         tokenize=_VLLM_TOKENIZE,
@@ -44,6 +46,7 @@ _ALL = (
     ),
     Dialect(
         "dynamo",
+        is_engine=True,
         owned_by="nvidia",
         model_key="context_window",
         budget_fields=("nvext.max_thinking_tokens",),
@@ -55,12 +58,14 @@ _ALL = (
     ),
     Dialect(
         "nim",
+        is_engine=True,
         budget_fields=("nvext.max_thinking_tokens",),
         null_content_beside_calls=True,
         budget_advice="start NIM with NIM_ENABLE_BUDGET_CONTROL=1",
     ),
     Dialect(
         "llamacpp",
+        is_engine=True,
         owned_by="llamacpp",
         budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
         closing_line_field="reasoning_budget_message",
@@ -78,6 +83,7 @@ _ALL = (
     ),
     Dialect(
         "ollama",
+        is_engine=True,
         telltale_route="/api/version",
         thinking_switch="reasoning_effort",
         only_cap_field="max_tokens",
@@ -92,6 +98,7 @@ _ALL = (
     ),
     Dialect(
         "trtllm",
+        is_engine=True,
         owned_by="tensorrt_llm",
         budget_fields=("thinking_token_budget",),
         budget_refusal_hint="reasoning_parser",

@@ -1,6 +1,6 @@
 """How a backend call really ended."""
 
-from proxy.core.errors import ApiError, bad_gateway
+from proxy.core.errors import ApiError, Interrupted, bad_gateway
 from proxy.core.events import Ending
 from proxy.core.fields import count_at
 from proxy.reasoning.reader import CallReader
@@ -10,6 +10,8 @@ OUT_OF_TOKENS = Ending("incomplete", "max_output_tokens", abrupt=True)
 
 
 def failed(error: ApiError) -> Ending:
+    if isinstance(error, Interrupted):
+        return Ending("incomplete", "interrupted", abrupt=True)
     return Ending("failed", error=error, abrupt=True)
 
 

@@ -2,6 +2,8 @@
 
 import time
 
+from aiohttp import web
+
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
@@ -11,11 +13,24 @@ from proxy.protocols.responses.ids import new_response_id
 from proxy.protocols.responses.request import read_response_request, translate
 from proxy.protocols.responses.resource import new_response
 from proxy.protocols.responses.writer import ResponseWriter
+from proxy.server.gateway import Gateway
 from proxy.server.http.exchange import Exchange
+from proxy.server.http.gate import gated
+from proxy.server.routes import stored
 from proxy.server.routes.native_responses import relay_response
 from proxy.server.turn import Turn
 from proxy.store.archive import Archive
 from proxy.upstream.pipeline import Pipeline
+
+
+def routes(gateway: Gateway) -> list[web.RouteDef]:
+    return [
+        web.post("/v1/responses", gated(gateway, "responses", create)),
+        web.get("/v1/responses", gated(gateway, "responses", refuse_websocket)),
+        web.get("/v1/responses/{id}", gated(gateway, "stored", stored.retrieve)),
+        web.delete("/v1/responses/{id}", gated(gateway, "stored", stored.delete)),
+        web.get("/v1/responses/{id}/input_items", gated(gateway, "stored", stored.list_input_items)),
+    ]
 
 
 async def create(exchange: Exchange) -> None:
