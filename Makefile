@@ -36,7 +36,7 @@ test-live: $(VENV)/.dev
 	$(BIN)/python -m pytest -m live $(ARGS)
 
 bench soak: $(VENV)/.dev
-	$(BIN)/python -m tests.$@ $(ARGS)
+	$(BIN)/python -m tools.$@ $(ARGS)
 
 $(BIN)/pip:
 	$(PYTHON) -m venv $(VENV)

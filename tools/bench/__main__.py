@@ -13,11 +13,11 @@ from pathlib import Path
 import aiohttp
 import uvloop
 
-from tests.bench import contestants
-from tests.bench.chart import bar_chart
-from tests.bench.loads import Loads, request
 from tests.support.process import free_port, started, wait_for_port
 from tests.support.wire import CHAT, RESPONSES
+from tools.bench import contestants
+from tools.bench.chart import bar_chart
+from tools.bench.loads import Loads, request
 
 PER_TOKEN = {"CPU per token, chat (us)": CHAT, "CPU per token, Responses (us)": RESPONSES}
 
@@ -94,7 +94,7 @@ def main():
     *our_cores, proxy_core = sorted(os.sched_getaffinity(0))
     os.sched_setaffinity(0, our_cores)
     port, figures = free_port(), defaultdict(lambda: defaultdict(list))
-    with started([sys.executable, "-m", "tests.bench.backend", port]):
+    with started([sys.executable, "-m", "tools.bench.backend", port]):
         wait_for_port(port)
         for run in range(options.runs):
             for name in names[::-1] if run % 2 else names:

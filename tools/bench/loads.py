@@ -8,9 +8,9 @@ from itertools import pairwise
 import aiohttp
 import orjson
 
-from tests.bench.backend import words
-from tests.bench.contestants import KEY
 from tests.support.wire import CHAT, RESPONSES, output_text
+from tools.bench.backend import words
+from tools.bench.contestants import KEY
 
 CODE = 'def double(value):\n    return "twice" * 2\n' * 43  # about 2 kB once it is JSON
 

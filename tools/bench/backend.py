@@ -1,4 +1,4 @@
-"""A synthetic backend: `python -m tests.bench.backend PORT`.
+"""A synthetic backend: `python -m tools.bench.backend PORT`.
 
 A prompt that holds `tokens=N,ms=M` gets N tokens, one write every M milliseconds as an engine would
 send them. The first half is reasoning.

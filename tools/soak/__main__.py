@@ -14,11 +14,11 @@ import psutil
 import uvloop
 from aiohttp import web
 
-from tests.soak.chaos import ANSWER, BEHAVIOURS, THOUGHT, ask, misbehave
 from tests.support.backend import Backend, Stream
 from tests.support.nginx import nginx
 from tests.support.process import free_port, thinkgate
 from tests.support.wire import CHAT, RESPONSES, stream_of
+from tools.soak.chaos import ANSWER, BEHAVIOURS, THOUGHT, ask, misbehave
 
 CLIENTS = 64
 MOST_GROWTH = 1.1
