@@ -103,6 +103,14 @@ def test_nothing_is_recommended_where_nothing_is_right():
     assert summary(trial("2", "2")).recommended is None
 
 
+def test_a_prompt_on_which_the_model_did_not_reason_is_no_evidence():
+    unreasoned = Trial(trial("1", "1").prompt, Reply(None, "1"), {})
+    assert summary(unreasoned).recommended is None
+    assert "showed no reasoning" in wording.advice(summary(unreasoned))
+    text = wording.as_text(summary(trial("1", "1"), *[unreasoned] * 99))
+    assert "did not reason on 99 prompts" in text and "too few" in text
+
+
 def test_a_tie_shows_what_was_lost_and_what_was_gained():
     text = wording.as_text(summary(trial("1", "2"), trial("2", "1"), trial("2", "1")))
     assert "lost 1 answer and gained 2" in text and "up to 79%" in text and "--default-budget 10\n" in text

@@ -69,7 +69,14 @@ class Summary:
         return [_row(self.scored, budget) for budget in (*self.budgets, None)]
 
     @property
+    def unreasoned(self) -> int:
+        """The scored prompts on which the model did not reason. No budget was put to the test on them."""
+        return sum(not trial.long_run.reasoning_tokens for trial in self.scored)
+
+    @property
     def recommended(self) -> Row | None:
+        if self.unreasoned == len(self.scored):
+            return None
         *limited, unlimited = self.rows
         # Anything scores as well as nothing.
         as_good = (row for row in limited if row.holds and row.score >= unlimited.score > 0)
@@ -82,7 +89,7 @@ class Summary:
 
     @property
     def too_few_prompts(self) -> bool:
-        return len(self.scored) < ENOUGH_PROMPTS
+        return len(self.scored) - self.unreasoned < ENOUGH_PROMPTS
 
     @property
     def failures(self) -> list[tuple[Trial, Reply]]:

@@ -46,6 +46,8 @@ def advice(summary: Summary) -> str:
     if best:
         rival = "no budget did under this cap" if unlimited.capped else "no budget"
         return f"{best.budget} is the smallest budget that scored as well as {rival}."
+    if summary.unreasoned == len(summary.scored):
+        return "The model showed no reasoning, so no budget was put to the test and none is recommended."
     if not unlimited.score:
         return "Every run with no budget was wrong or unfinished, so there is no score for a budget to match."
     return "No budget both held and scored as well as no budget, so none is recommended."
@@ -95,6 +97,11 @@ def _on_mishaps(summary: Summary) -> Iterator[str]:
         yield (
             f"With no budget, {capped} of {_some(len(summary.trials), 'run')} hit the cap on output and "
             "gave no whole answer, so that row is not the model's best. Raise --max-tokens."
+        )
+    if summary.unreasoned:
+        yield (
+            f"The model did not reason on {_some(summary.unreasoned, 'prompt')}, where every budget scores "
+            "the same. If it should have, check the system prompt and the server's reasoning parser."
         )
     if left_out := len(summary.trials) - len(summary.scored):
         yield f"Every row leaves out {_some(left_out, 'prompt')} whose run with no budget gave no answer."
