@@ -7,7 +7,8 @@ rule_files: [alerts.yaml]
 
 scrape_configs:
   - job_name: thinkgate  # an alert looks for this name
-    # With keys on, /metrics needs one too. Put one in this file. With no keys, remove this line.
+    # With keys on, /metrics needs one too. Put thinkgate's metrics_key in this file: it opens nothing else.
+    # With no keys, remove this line.
     authorization: {credentials_file: /etc/prometheus/thinkgate.key}
     static_configs:
       # List each instance. Behind a load balancer, every scrape would read different counters.

@@ -20,6 +20,11 @@ VALUES = {
         "secret": {"name": "keys", "hasStore": True},
         "httpRoute": {"enabled": True, "parentRefs": [{"name": "public"}], "hostnames": ["llm.example"]},
     },
+    "monitored": {
+        "secret": {"name": "keys", "hasMetricsKey": True},
+        "podMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    },
+    "reloading": {"watchConfig": True},
     "extras": {
         "image": {"repository": "registry.example/thinkgate", "pullSecrets": [{"name": "pull"}]},
         "maxUnavailable": "25%",

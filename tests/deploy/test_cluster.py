@@ -13,7 +13,11 @@ pytestmark = pytest.mark.deploy
 
 STAND_INS = Path(__file__).with_name("stand_in_crds.yaml")
 ALWAYS = {"ConfigMap", "Deployment", "Service", "PodDisruptionBudget"}
-OPTIONAL = {"ingress": {"Ingress"}, "gateway": {"HTTPRoute", "HorizontalPodAutoscaler"}}
+OPTIONAL = {
+    "ingress": {"Ingress"},
+    "gateway": {"HTTPRoute", "HorizontalPodAutoscaler"},
+    "monitored": {"PodMonitor"},
+}
 
 
 @pytest.fixture(scope="module")
@@ -74,7 +78,8 @@ def test_the_chart_installs_upgrades_and_uninstalls(cluster, name):
     after = release(cluster, "upgrade", values | {"config": values.get("config", {}) | {"heartbeat": 7}})
     assert set(after) == set(before)
     assert "heartbeat: 7" in after["ConfigMap"]["data"]["config.yaml"]
-    assert template_of(after) != template_of(before), "a new configuration must replace the pods"
+    replaces_pods = template_of(after) != template_of(before)
+    assert replaces_pods == (not values.get("watchConfig"))
 
     cluster.must("helm", "uninstall", "test")
     assert stored(cluster) == {}

@@ -15,7 +15,11 @@ from tests.deploy.chart import VALUES, by_kind, manifests_for, render
 from tests.deploy.files import DEPLOY, SIDECAR
 from tests.support.process import thinkgate
 
-SECRET = {"THINKGATE_API_KEY": "sk-secret\n", "THINKGATE_STORE": "none"}
+SECRET = {
+    "THINKGATE_API_KEY": "sk-secret\n",
+    "THINKGATE_METRICS_KEY": "sk-scrape\n",
+    "THINKGATE_STORE": "none",
+}
 
 needs_tools = pytest.mark.deploy
 
@@ -51,8 +55,8 @@ def test_manifests_are_valid(manifests, tmp_path):
     (tmp_path / "all.yaml").write_text(yaml.safe_dump_all(manifests.values()))
     command = [Path(sys.executable).with_name("kubernetes-validate"), "--strict", tmp_path / "all.yaml"]
     result = subprocess.run(command, capture_output=True, text=True)
-    # It has no schema for Gateway API, which is not part of Kubernetes itself.
-    known = set(manifests) - {"HTTPRoute"}
+    # It has no schema for these two, which are not part of Kubernetes itself.
+    known = set(manifests) - {"HTTPRoute", "PodMonitor"}
     assert (result.returncode, result.stdout.count(" passed ")) == (0, len(known)), result.stdout
 
 
@@ -72,6 +76,38 @@ async def test_thinkgate_starts_as_the_manifests_say(manifests, backend, tmp_pat
 def test_several_replicas_need_a_shared_store():
     assert "needs Redis" in render({"replicas": 2}).stderr
     assert render({"replicas": 2, "config": {"store": "redis://redis"}}).returncode == 0
+
+
+@needs_tools
+async def test_the_pod_monitor_sends_a_key_that_opens_metrics_alone(backend):
+    manifests = manifests_for(VALUES["monitored"])
+    template, monitor = manifests["Deployment"]["spec"]["template"], manifests["PodMonitor"]
+    (container,) = template["spec"]["containers"]
+    (endpoint,) = monitor["spec"]["podMetricsEndpoints"]
+    credentials, labels = endpoint["authorization"]["credentials"], template["metadata"]["labels"]
+    assert monitor["metadata"]["labels"]["release"] == "prometheus"
+    assert monitor["spec"]["selector"]["matchLabels"] == labels
+    assert labels[monitor["spec"]["jobLabel"]] == "thinkgate"
+    assert endpoint["port"] == container["ports"][0]["name"]
+    assert credentials["name"] == container["envFrom"][0]["secretRef"]["name"]
+
+    headers = {"Authorization": f"Bearer {SECRET[credentials['key']].strip()}"}
+    with thinkgate("--upstream", backend.url, env=os.environ | SECRET) as process:
+        async with aiohttp.ClientSession(process.url, headers=headers) as session:
+            assert (await session.get("/metrics")).status == 200
+            assert (await session.get("/v1/models")).status == 401
+
+
+@needs_tools
+def test_a_metrics_key_needs_a_secret():
+    values = {"podMonitor": {"enabled": True}, "secret": {"hasMetricsKey": True}}
+    assert "needs secret.name" in render(values).stderr
+
+
+@needs_tools
+def test_values_from_a_release_without_the_optional_keys_still_render():
+    absent = {"podMonitor": None, "watchConfig": None, "secret": {"hasMetricsKey": None}}
+    assert manifests_for(absent) == manifests_for({})
 
 
 async def test_thinkgate_starts_as_the_compose_file_says(backend, tmp_path):

@@ -26,7 +26,7 @@ CASES = Path(__file__).with_name("alert_cases.yaml")
 PANELS = json.loads((MONITORING / "dashboard.json").read_text())["panels"]
 QUERIES = [target["expr"] for panel in PANELS for target in panel["targets"]]
 RULES = yaml.safe_load((MONITORING / "alerts.yaml").read_text())["groups"][0]["rules"]
-CLIENT_KEY = SCRAPE_KEY = "sk-client"
+CLIENT_KEY, SCRAPE_KEY = "sk-client", "sk-scrape"
 REFUSALS = {"mistyped": 404, "too-long": 400, "busy": 429}
 
 
@@ -51,9 +51,11 @@ def script(body):
 async def watched(backend, tmp_path):
     """thinkgate with keys on, and a Prometheus that scrapes it."""
     backend.script = script
-    environment = os.environ | {"THINKGATE_API_KEY": CLIENT_KEY}
+    config = tmp_path / "config.yaml"
+    config.write_text(yaml.safe_dump({"upstream": backend.url, "keys": {"search": {"key": CLIENT_KEY}}}))
+    environment = os.environ | {"THINKGATE_METRICS_KEY": SCRAPE_KEY}
     store = f"redis://127.0.0.1:{free_port()}"  # nothing listens there, so storing fails
-    with thinkgate("--upstream", backend.url, store=store, log=tmp_path / "log", env=environment) as process:
+    with thinkgate("--config", config, store=store, log=tmp_path / "log", env=environment) as process:
         assert status_of(f"{process.url}/metrics") == 401
         async with (
             prometheus(tmp_path / "prometheus", process.url, SCRAPE_KEY) as query,
@@ -88,11 +90,18 @@ async def without_data(query, expressions):
 async def test_every_dashboard_query_returns_data(watched):
     async def traffic():
         assert await watched.send(CHAT, "m", thinking_budget=100) == 200
+        assert await watched.send(CHAT, "m", thinking_budget=10) == 200  # this one is cut
         assert await watched.send(RESPONSES, "m") == 200
 
     expressions = [each.replace("$__rate_interval", "1m") for each in QUERIES]
     async with watched.session.post(CHAT, json={"model": "endless", "messages": [HI], "stream": True}):
         await repeat(traffic, lambda: without_data(watched.query, expressions))
+
+    # A misspelt label still gives data, but as one line with no name.
+    for target in (target for panel in PANELS for target in panel["targets"]):
+        named = set(re.findall(r"{{(\w+)}}", target["legendFormat"]))
+        for labels, _ in await watched.query(target["expr"].replace("$__rate_interval", "1m")):
+            assert set(labels) == named, target
 
 
 @needs_tools

@@ -10,11 +10,21 @@ config:
   # More than one replica needs a shared store, or `none`. The default, SQLite, lasts as long as the pod.
   # store: redis://redis:6379/0
 
+# If true, running pods reload a changed `config`, and are not replaced. A setting that needs a restart,
+# such as `workers`, then waits for `kubectl rollout restart`.
+watchConfig: false
+
 # An existing Secret, whose keys become variables: THINKGATE_API_KEY (comma-separated),
-# THINKGATE_UPSTREAM_KEY, THINKGATE_STORE, and any that an upstream names in `key_env`.
+# THINKGATE_UPSTREAM_KEY, THINKGATE_STORE, THINKGATE_METRICS_KEY, and any that `config` names in `key_env`.
 secret:
   name: ""
   hasStore: false  # true if it holds THINKGATE_STORE, as a Redis URL with a password should be
+  hasMetricsKey: false  # true if it holds THINKGATE_METRICS_KEY, which the PodMonitor then sends
+
+# For the Prometheus Operator. With keys on, it needs secret.hasMetricsKey.
+podMonitor:
+  enabled: false
+  labels: {}  # those that your Prometheus selects, such as {release: prometheus}
 
 replicas: 1
 autoscaling:

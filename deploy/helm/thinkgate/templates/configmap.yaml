@@ -5,10 +5,14 @@
 {{- if and (or .Values.autoscaling.enabled (gt (int .Values.replicas) 1)) (not $shared) }}
 {{- fail "more than one replica needs Redis: set config.store to redis://... or none, or secret.hasStore" }}
 {{- end }}
+{{- $config := merge (deepCopy .Values.config) (dict "store" "sqlite:////var/lib/thinkgate/responses.db") }}
+{{- if .Values.watchConfig }}
+{{- $_ := set $config "watch_config" true }}
+{{- end }}
 apiVersion: v1
 kind: ConfigMap
 metadata:
   {{- include "thinkgate.metadata" . | nindent 2 }}
 data:
   config.yaml: |
-    {{- merge (deepCopy .Values.config) (dict "store" "sqlite:////var/lib/thinkgate/responses.db") | toYaml | nindent 4 }}
+    {{- toYaml $config | nindent 4 }}

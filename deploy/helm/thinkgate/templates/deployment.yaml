@@ -16,7 +16,9 @@ spec:
       labels:
         {{- include "thinkgate.labels" . | nindent 8 }}
       annotations:
+        {{- if not .Values.watchConfig }}
         checksum/config: {{ toYaml .Values.config | sha256sum }}
+        {{- end }}
         {{- with .Values.podAnnotations }}
         {{- toYaml . | nindent 8 }}
         {{- end }}
@@ -57,6 +59,7 @@ spec:
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           volumeMounts:
+            # This is a folder, since a file mounted by subPath is never updated.
             - {name: config, mountPath: /etc/thinkgate, readOnly: true}
             - {name: state, mountPath: /var/lib/thinkgate}
             - {name: tmp, mountPath: /tmp}
