@@ -12,6 +12,17 @@ groups:
         annotations:
           summary: Over 5% of replies from {{ $labels.upstream }} fail. The log lines have the cause.
 
+      # A request that is refused as the client's fault is not in this histogram at all. What has this
+      # error_type is a refusal of thinkgate's own key or, now and then, a 4xx partway through a reply or batch.
+      - alert: ThinkgateUpstreamRefusesKey
+        expr: |
+          sum by (upstream) (rate(gen_ai_server_request_duration_seconds_count{error_type="invalid_prompt"}[5m]))
+            / sum by (upstream) (rate(gen_ai_server_request_duration_seconds_count[5m])) > 0.5
+        for: 5m
+        labels: {severity: critical}
+        annotations:
+          summary: Most replies from {{ $labels.upstream }} fail with a 4xx. Check thinkgate's key for it.
+
       - alert: ThinkgateRefusesRequests
         expr: sum(rate(thinkgate_http_requests_total{code="503"}[5m])) > 0
         for: 10m

@@ -18,6 +18,20 @@ tests:
           - exp_labels: {severity: critical, upstream: a}
             exp_annotations: {summary: Over 5% of replies from a fail. The log lines have the cause.}
 
+  - name: a refused key fires for its own upstream, once it has lasted
+    interval: 1m
+    input_series:
+      - {series: 'gen_ai_server_request_duration_seconds_count{upstream="a",error_type="invalid_prompt"}', values: 0+6x60}
+      - {series: 'gen_ai_server_request_duration_seconds_count{upstream="b"}', values: 0+600x60}
+      - {series: 'gen_ai_server_request_duration_seconds_count{upstream="b",error_type="invalid_prompt"}', values: 0+400x60}
+    alert_rule_test:
+      - {alertname: ThinkgateUpstreamRefusesKey, eval_time: 4m, exp_alerts: []}
+      - alertname: ThinkgateUpstreamRefusesKey
+        eval_time: 7m
+        exp_alerts:
+          - exp_labels: {severity: critical, upstream: a}
+            exp_annotations: {summary: Most replies from a fail with a 4xx. Check thinkgate's key for it.}
+
   - name: lasting 503s fire
     interval: 1m
     input_series:

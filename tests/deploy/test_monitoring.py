@@ -37,6 +37,8 @@ def script(body):
         return web.json_response({"error": {"message": model}}, status=REFUSALS[model])
     if model == "broken":
         return Stream([chunk({"content": "x"}), RESET])
+    if model == "locked":
+        return web.json_response({"error": {"message": model}}, status=401)
     if model == "unavailable":
         return web.json_response({"error": {"message": model}}, status=503)
     if model == "endless":
@@ -130,6 +132,15 @@ async def test_refusals_raise_no_alert_and_real_faults_do(watched):
 
     names = ["ThinkgateRepliesFail", "ThinkgateRefusesRequests", "ThinkgateCannotStore"]
     await repeat(faults, lambda: without_data(watched.query, [f"ALERTS{{alertname='{n}'}}" for n in names]))
+
+
+@needs_tools
+async def test_a_backend_that_refuses_thinkgates_key_raises_an_alert(watched):
+    async def refused():
+        assert await watched.send(CHAT, "locked") == 401
+
+    alert = "ALERTS{alertname='ThinkgateUpstreamRefusesKey'}"
+    await repeat(refused, lambda: without_data(watched.query, [alert]))
 
 
 @needs_tools
