@@ -11,7 +11,7 @@ demo: false                      # a built-in simulated backend
 
 # ---- For every upstream, unless it sets its own ----
 
-dialect: auto         # or vllm, sglang, dynamo, nim, llamacpp, ollama, trtllm, openrouter, openai, generic
+dialect: auto         # or a name from docs/backends.md, such as vllm, llamacpp, ollama or generic
 ca_file: null         # CA certificates to trust for an HTTPS backend, in place of the system's
 tokenizer: null       # a tokenizer.json or a Hugging Face name; needs the `tokenizer` extra
 budget_field: null    # where the backend reads a budget, such as extra.thinking_budget, in place of the dialect's

@@ -25,7 +25,7 @@ def extras(planned):
 @pytest.mark.parametrize("first", range(len(SPELLINGS)))
 def test_the_first_spelling_wins_and_the_others_go(first):
     given = spelt(*((path, None if at < first else at) for at, path in enumerate(SPELLINGS)))
-    assert extras(plan(**given)) == {"thinking_token_budget": first}
+    assert extras(plan("vllm", **given)) == {"thinking_token_budget": first}
 
 
 @pytest.mark.parametrize(

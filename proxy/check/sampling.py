@@ -13,9 +13,10 @@ from proxy.dialects.errors import from_reply
 from proxy.protocols.responses.native import NativeReply
 from proxy.reasoning.estimate import chunk_tokens
 from proxy.reasoning.forms import Style
-from proxy.reasoning.plan import make_plan, respell
+from proxy.reasoning.plan import make_plan
 from proxy.reasoning.probing import Subject
 from proxy.reasoning.reader import CallReader
+from proxy.reasoning.spelling import respell
 from proxy.reasoning.usage import REASONING_TOKENS
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.routing import Upstream
@@ -97,7 +98,7 @@ class Sampler:
         if self.dialect.takes_temperature:
             request["temperature"] = 0
         if self.target is self.upstream.backend:
-            request = respell(request, self.dialect, budget)
+            request, _ = respell(request, self.dialect, budget)
         elif budget is not None:
             request["nvext"] = {"max_thinking_tokens": budget}
         policy = self.upstream.backend.options

@@ -19,7 +19,7 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
-from proxy.dialects.known import DIALECTS
+from proxy.dialects.known import DIALECTS, by_name
 from proxy.reasoning.budget import SUFFIX
 from proxy.reasoning.options import AnyCase, BudgetOptions, Seconds
 
@@ -71,7 +71,9 @@ def _default_store() -> str:
 
 
 def _dialect_name(name: str) -> str:
-    if name != "auto" and name not in DIALECTS:
+    if dialect := by_name(name):
+        return dialect.name
+    if name != "auto":
         raise ValueError(f"should be auto or one of {', '.join(DIALECTS)}")
     return name
 

@@ -16,6 +16,7 @@ CutReason = Literal["budget", "loop", "time"]
 Rank = TypeVar("Rank")
 
 REASONING_FIELDS = ("reasoning_content", "reasoning")
+BLOCK_FIELDS = ("reasoning_details", "thinking_blocks")  # lists of reasoning blocks, which may be signed
 
 
 @dataclass(slots=True)

@@ -6,6 +6,8 @@ from proxy.core.codec import Json
 from proxy.core.fields import count_at
 
 CHAT_PATH = "/v1/chat/completions"
+# Fields of other servers, which a strict one refuses even with the budget taken out of them.
+FOREIGN_CONTAINERS = ("custom_params", "reasoning", "thinking", "include_reasoning")
 
 
 @dataclass(frozen=True)
@@ -21,7 +23,9 @@ class TokenizeRoute:
     @staticmethod
     def count(reply: Json) -> int | None:
         tokens = reply.get("tokens")
-        return len(tokens) if isinstance(tokens, list) else count_at(reply, "count")
+        return (
+            len(tokens) if isinstance(tokens, list) else count_at(reply, "count") or count_at(reply, "value")
+        )
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,7 @@ class Dialect:
     is_engine: bool = False  # a server that people run themselves, as opposed to a hosted API
 
     # Identification: by host name, then by an entry of /v1/models, then by a route that answers.
-    hosts: tuple[str, ...] = ()
+    hosts: tuple[str, ...] = ()  # globs; each covers its subdomains too
     owned_by: str | None = None
     model_key: str | None = None
     telltale_route: str | None = None
@@ -71,6 +75,10 @@ class Dialect:
     budget_fields: tuple[str, ...] = ()
     budget_excludes: tuple[str, ...] = ()
     budget_refusal_hint: str | None = None  # how it refuses a budget without naming the field
+    smallest_budget: int = 0
+    budget_is_below_cap: bool = False
+    budget_switches_thinking_on: bool = False
+    efforts: frozenset[str] = frozenset({"none", "low", "medium", "high"})
     keeps_clients_spelling: bool = False  # the client's way of spelling the budget may be this backend's own
     closing_line_field: str | None = None  # for the text with which it ends reasoning that it cuts itself
     thinking_switch: str = "chat_template_kwargs.enable_thinking"
@@ -80,6 +88,7 @@ class Dialect:
     extensions: frozenset[str] | None = None  # the extra root fields it takes; None if it takes any
     may_be_strict: bool = False  # it might refuse any field that is not OpenAI's
     history_fields: tuple[str, ...] = ("reasoning_content", "reasoning")  # the first is preferred
+    calls_need_reasoning: bool = False  # a message with tool calls must have the history field, even empty
     null_content_beside_calls: bool = False  # it refuses "" as the content of a message with tool calls
     takes_pdf: bool = False
 
@@ -88,6 +97,7 @@ class Dialect:
     tokenize: TokenizeRoute | None = None
     running_count: RunningCount | None = None
     streamed_count_is_chunks: bool = False
+    format_moves_reasoning_to_prompt: bool = False  # with a response_format, its usage counts it as prompt
 
     # Continuing after a cut
     can_continue: bool = True  # it can go on from an unfinished assistant message

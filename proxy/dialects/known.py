@@ -1,147 +1,30 @@
 """Every dialect that thinkgate knows, and how one is recognised."""
 
+import re
+from fnmatch import fnmatchcase
 from typing import Any
 
-from proxy.dialects.dialect import CHAT_PATH, Dialect, RenderRoute, RunningCount, TokenizeRoute
+from proxy.dialects.dialect import Dialect
+from proxy.dialects.engines import ENGINES
+from proxy.dialects.hosted import HOSTED
 
-_CONTINUOUS_USAGE = RunningCount(
-    "stream_options.continuous_usage_stats", "usage", "completion_tokens", ("prompt_tokens",)
-)
-_VLLM_TOKENIZE = TokenizeRoute("/tokenize", "prompt", (("add_special_tokens", False),))
-_FOREIGN_CONTAINERS = ("custom_params", "reasoning", "thinking", "include_reasoning")
-_SAMPLING = frozenset(
-    """chat_template_kwargs ignore_eos include_stop_str_in_output logit_bias min_p min_tokens
-    repetition_penalty seed skip_special_tokens stop top_k""".split()  # noqa: SIM905
+GENERIC = Dialect(
+    "generic", budget_fields=("thinking_token_budget",), keeps_clients_spelling=True, may_be_strict=True
 )
 
-GENERIC = Dialect("generic", budget_fields=("thinking_token_budget",), may_be_strict=True)
-
-_ALL = (
-    Dialect(
-        "vllm",
-        is_engine=True,
-        owned_by="vllm",
-        budget_fields=("thinking_token_budget",),
-        budget_refusal_hint="reasoning_config",
-        history_fields=("reasoning", "reasoning_content"),
-        tokenize=_VLLM_TOKENIZE,
-        running_count=_CONTINUOUS_USAGE,
-        streamed_count_is_chunks=True,
-        render=RenderRoute("/tokenize", "prompt", detokenize="/detokenize"),
-        budget_advice="start vLLM with --reasoning-parser, and without speculative decoding",
-        usage_advice="use vLLM 0.28 or later with --reasoning-parser; no flag fixes its count outside ASCII",
-    ),
-    Dialect(
-        "sglang",
-        is_engine=True,
-        owned_by="sglang",
-        budget_fields=("custom_params.thinking_budget",),
-        tokenize=_VLLM_TOKENIZE,
-        running_count=_CONTINUOUS_USAGE,
-        continues_inline=True,
-        continues_with_thinking_on=True,
-        render=RenderRoute("/tokenize", "text", omits=("add_generation_prompt",), detokenize="/detokenize"),
-        budget_advice="start SGLang with --enable-strict-thinking and --reasoning-parser",
-        usage_advice="start a recent SGLang with --reasoning-parser",
-    ),
-    Dialect(
-        "dynamo",
-        is_engine=True,
-        owned_by="nvidia",
-        model_key="context_window",
-        budget_fields=("nvext.max_thinking_tokens",),
-        rejects=_FOREIGN_CONTAINERS,
-        extensions=_SAMPLING | {"nvext", "guided_json", "guided_regex", "guided_choice", "guided_grammar"},
-        running_count=_CONTINUOUS_USAGE,
-        budget_advice="use a Dynamo worker that honours nvext.max_thinking_tokens",
-        usage_advice="Dynamo reports reasoning_tokens from 1.5, with --dyn-reasoning-parser",
-    ),
-    Dialect(
-        "nim",
-        is_engine=True,
-        budget_fields=("nvext.max_thinking_tokens",),
-        null_content_beside_calls=True,
-        budget_advice="start NIM with NIM_ENABLE_BUDGET_CONTROL=1",
-    ),
-    Dialect(
-        "llamacpp",
-        is_engine=True,
-        owned_by="llamacpp",
-        budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
-        closing_line_field="reasoning_budget_message",
-        history_fields=("reasoning_content",),
-        tokenize=TokenizeRoute("/tokenize", "content", (("add_special", False),)),
-        running_count=RunningCount(
-            "timings_per_token", "timings", "predicted_n", ("cache_n", "prompt_n"), "cache_n"
-        ),
-        continues_with_thinking_on=True,
-        render=RenderRoute("/apply-template", "prompt"),
-        # Asked again at once, it picks another slot while the cached one is still being freed.
-        pause_before_continuing=0.1,
-        closes_after_stream=True,
-        budget_advice="start llama-server without --reasoning-budget, which overrides the request",
-    ),
-    Dialect(
-        "ollama",
-        is_engine=True,
-        telltale_route="/api/version",
-        thinking_switch="reasoning_effort",
-        only_cap_field="max_tokens",
-        history_fields=("reasoning",),
-        continues_with_thinking_on=True,
-        format_needs_thinking_off=True,
-        # The cap is for a version that does not know the debug field, and so would generate.
-        render=RenderRoute(
-            CHAT_PATH, "_debug_info.rendered_template", (("_debug_render_only", True), ("max_tokens", 1))
-        ),
-        loaded_models_route="/api/ps",
-    ),
-    Dialect(
-        "trtllm",
-        is_engine=True,
-        owned_by="tensorrt_llm",
-        budget_fields=("thinking_token_budget",),
-        budget_refusal_hint="reasoning_parser",
-        rejects=("nvext", *_FOREIGN_CONTAINERS),
-        extensions=_SAMPLING,
-        tokenize=TokenizeRoute("/_internal/tokenize", "prompt", names_model=False),
-        running_count=_CONTINUOUS_USAGE,
-        can_continue=False,
-        budget_advice="start trtllm-serve with --reasoning_parser",
-    ),
-    Dialect(
-        "openrouter",
-        hosts=("openrouter.ai",),
-        budget_fields=("reasoning.max_tokens",),
-        budget_excludes=("reasoning.effort", "reasoning_effort"),
-        thinking_switch="reasoning.enabled",
-        history_fields=("reasoning", "reasoning_content"),
-        takes_pdf=True,
-        can_continue=False,
-    ),
-    Dialect(
-        "openai",
-        hosts=("api.openai.com",),
-        thinking_switch="reasoning_effort",
-        only_cap_field="max_completion_tokens",
-        takes_temperature=False,
-        rejects=("nvext", *_FOREIGN_CONTAINERS),
-        extensions=frozenset({"logit_bias", "seed", "stop"}),
-        history_fields=(),
-        shows_reasoning=False,
-        relays_responses=True,
-        takes_pdf=True,
-        can_continue=False,
-    ),
-    GENERIC,
-)
+_ALL = (*ENGINES, *HOSTED, GENERIC)
 
 DIALECTS = {dialect.name: dialect for dialect in _ALL}
 
 
+def by_name(name: str) -> Dialect | None:
+    """Letter case and punctuation do not matter, so `LM Studio` and `llama.cpp` both work."""
+    return next((dialect for dialect in _ALL if _letters(dialect.name) == _letters(name)), None)
+
+
 def by_host(host: str) -> Dialect | None:
     for dialect in _ALL:
-        if any(host == name or host.endswith(f".{name}") for name in dialect.hosts):
+        if any(fnmatchcase(host, name) or fnmatchcase(host, f"*.{name}") for name in dialect.hosts):
             return dialect
     return None
 
@@ -153,3 +36,7 @@ def by_models(models: list[dict[str, Any]]) -> Dialect | None:
             if owns and (dialect.model_key is None or dialect.model_key in model):
                 return dialect
     return None
+
+
+def _letters(name: str) -> str:
+    return re.sub(r"[^a-z]", "", name.lower())

@@ -12,11 +12,11 @@ from typing import Any
 import orjson
 
 from proxy.core.codec import Json, dumps_for_backend
+from proxy.core.events import BLOCK_FIELDS
 from proxy.core.tool_calls import ToolCall
 
 _PREFIX = "thinkgate.state.1."
 _LONGEST_ENCODED = 4 * 2**20
-_BLOCK_FIELDS = ("reasoning_details", "thinking_blocks")
 # For each type of block that streams in fragments, this is the field that grows.
 _GROWING_FIELD = {"reasoning.text": "text", "reasoning.summary": "summary", "thinking": "thinking"}
 
@@ -40,7 +40,7 @@ class _Block:
         return self.fields | {_GROWING_FIELD[self.fields["type"]]: text} if text else self.fields
 
 
-class _Blocks:
+class Blocks:
     """A list of reasoning blocks, put together as a reply that did not stream would have held it."""
 
     def __init__(self) -> None:
@@ -66,18 +66,18 @@ class BackendState:
     """The state of one assistant turn, or of a stretch of one."""
 
     def __init__(self) -> None:
-        self._blocks: dict[str, _Blocks] = {}
+        self._blocks: dict[str, Blocks] = {}
         self.extra_content: Json = {}  # The keys are the ids by which the client knows the calls.
         self.empty_reasoning = False
 
     def add_blocks(self, message: Json, *, fragments: int | None) -> None:
         """Take a message's blocks. The first `fragments` of a list, or all if None, may continue a block."""
-        for name in _BLOCK_FIELDS:
+        for name in BLOCK_FIELDS:
             entries = message.get(name)
             for position, entry in enumerate(entries if isinstance(entries, list) else ()):
                 if isinstance(entry, dict):
                     if name not in self._blocks:
-                        self._blocks[name] = _Blocks()
+                        self._blocks[name] = Blocks()
                     self._blocks[name].add(entry, may_continue=fragments is None or position < fragments)
 
     def block_fields(self) -> Json:
@@ -114,7 +114,7 @@ class StateCollector:
 
     @staticmethod
     def has_blocks(message: Json) -> bool:
-        return any(map(message.get, _BLOCK_FIELDS))
+        return any(map(message.get, BLOCK_FIELDS))
 
     def add_message(self, message: Json, whole: bool) -> None:
         self._uses_reasoning_content |= isinstance(message.get("reasoning_content"), str)

@@ -10,7 +10,7 @@ from proxy.reasoning.call import Call
 from proxy.reasoning.estimate import prompt_tokens, text_tokens
 from proxy.reasoning.plan import Plan
 from proxy.reasoning.rules import Decision
-from proxy.reasoning.usage import ReasoningCount, across_cut, with_reasoning_tokens
+from proxy.reasoning.usage import REASONING_TOKENS, ReasoningCount, across_cut, with_reasoning_tokens
 from proxy.reasoning.watch import Watch
 
 
@@ -44,13 +44,13 @@ class Account:
         return list(dict.fromkeys(texts))
 
     def outcome(self, counted: Mapping[str, int]) -> Outcome:
-        usage, cut = self._reported, None
         source: CountSource | None
         if self._cut:
             usage, tokens, source = self._across_cut(counted)
-            cut = Cut("thinkgate", self._cut.reason)
+            cut: Cut | None = Cut("thinkgate", self._cut.reason)
         else:
             tokens, source = self._counts[0].best(counted)
+            usage = self._counts[0].usage(tokens)
             cut = Cut("backend", "budget") if self._was_cut_by_backend(tokens) else None
         # With no reasoning there is nothing to supply, and with no usage nowhere to put it.
         if usage and (tokens or self._cut):
@@ -59,7 +59,7 @@ class Account:
             ending=self._ending,
             upstream_id=self._upstream_id,
             usage=usage,
-            usage_repaired=usage != self._reported,
+            usage_repaired=_reasoning_counts(usage) != _reasoning_counts(self._reported),
             source=source if usage else None,
             budget=self._plan.budget,
             budget_outcome=self._budget_outcome(tokens, cut),
@@ -75,11 +75,11 @@ class Account:
         spent = max(before, watch.spent) if count_at(self._before_cut, "completion_tokens") else before
 
         second = self._second
-        if second and second.form and second.reader.usage:
+        if second and second.form and (answering := rest[0].usage(tokens - before)):
             line = self._plan.policy.closing_line
             kept = counted.get(self._kept) or watch.tokens_in(self._kept)
             replayed = kept + counted.get(line, text_tokens(line)) + second.form.added_tokens
-            return across_cut(self._before_cut, second.reader.usage, spent, replayed), tokens, source
+            return across_cut(self._before_cut, answering, spent, replayed), tokens, source
         if self._ending.status == "completed":
             return None, tokens, source  # this backend sends no usage at all
         # thinkgate hung up before the backend could report what it had spent, so it says what it saw.
@@ -116,3 +116,9 @@ class Account:
         if too_long and not (self._cut and self._watch.exact and not self._watch.waived_budget):
             return "overrun"
         return "cut" if self._cut else "within"
+
+
+def _reasoning_counts(usage: Json | None) -> list[int | None]:
+    return [
+        count_at(usage or {}, path) for path in ("completion_tokens", REASONING_TOKENS, "reasoning_tokens")
+    ]

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from proxy.core.codec import Json
 from proxy.core.events import Chunk
-from proxy.core.fields import count_at, drop, get
+from proxy.core.fields import count_at, drop
 from proxy.reasoning.budget import SPELLINGS
 from proxy.reasoning.estimate import prompt_tokens
 from proxy.reasoning.forms import Form, Style
@@ -26,8 +26,7 @@ class Options:
 def suits(form: Form, plan: Plan) -> bool:
     """Whether the answer would still obey the request's `response_format` and tools."""
     body = plan.body
-    has_format = get(body, "response_format.type") not in (None, "text")
-    if has_format and plan.dialect.format_needs_thinking_off and form.thinking == "left":
+    if plan.has_format and plan.dialect.format_needs_thinking_off and form.thinking == "left":
         return False
     return form.allows_tools or not body.get("tools") or body.get("tool_choice") == "none"
 

@@ -3,6 +3,7 @@
 from proxy.core.errors import ApiError, Interrupted, bad_gateway
 from proxy.core.events import Ending
 from proxy.core.fields import count_at
+from proxy.dialects.finishes import CALLED_A_TOOL, FAILED, FILTERED, FINISHED, STOPPED_SHORT
 from proxy.reasoning.reader import CallReader
 
 _COMPLETED = Ending("completed")
@@ -24,13 +25,15 @@ def ending_of(call: CallReader, cap: int | None) -> Ending:
     if not has_finished(call):
         return failed(bad_gateway("The backend's reply stopped with no finish reason."))
     reasons = {reason for choice in call.choices.values() for reason in choice.finishes}
-    if broken := reasons & {"abort", "error"}:
+    if broken := reasons & FAILED:
         return failed(bad_gateway(f"The backend gave up, with the finish reason `{min(broken)}`."))
-    if "length" in reasons:
+    if reasons & STOPPED_SHORT:
         return OUT_OF_TOKENS
-    if "content_filter" in reasons:
+    if reasons & FILTERED:
         return Ending("incomplete", "content_filter")
+    if any(choice.finishes.isdisjoint(FINISHED) and choice.is_mid_call for choice in call.choices.values()):
+        return OUT_OF_TOKENS
     used = count_at(call.usage or {}, "completion_tokens") or 0
-    if cap and reasons & {"tool_calls", "function_call"} and used >= cap * len(call.choices):
+    if cap and reasons & CALLED_A_TOOL and used >= cap * len(call.choices):
         return Ending("incomplete", "max_output_tokens")
     return _COMPLETED

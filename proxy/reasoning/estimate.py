@@ -1,7 +1,7 @@
 """Token counts with no tokenizer."""
 
 import re
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 from proxy.core.codec import Json
@@ -22,12 +22,13 @@ class Span:
 
     chunks: int = 0
     chars: int = 0
-    sample: list[str] = field(default_factory=list)
+    sample: str = ""
 
-    def add(self, text: str) -> None:
+    def add(self, pieces: list[str]) -> None:
+        text = "".join(pieces)
         if self.chars < _SAMPLE_CHARS:
-            self.sample.append(text)
-        self.chunks += 1
+            self.sample += text[:_SAMPLE_CHARS]
+        self.chunks += len(pieces)
         self.chars += len(text)
 
     def extend(self, other: "Span") -> None:
@@ -37,7 +38,7 @@ class Span:
 
     def measure(self) -> tuple[float, float, float]:
         """Its words, its likely tokens, and its bytes outside ASCII."""
-        text = "".join(self.sample)[:_SAMPLE_CHARS]
+        text = self.sample[:_SAMPLE_CHARS]
         scale = self.chars / len(text) if text else 0
         return len(text.split()) * scale, text_tokens(text) * scale, _wide_bytes(text) * scale
 
@@ -54,7 +55,7 @@ def prompt_tokens(request: Json) -> int:
     while pending:
         value = pending.pop()
         if isinstance(value, str):
-            text.add(f"{value} ")
+            text.add([value, " "])
         elif isinstance(value, list):
             pending += value
         elif isinstance(value, dict) and value.get("type") in _MEDIA:

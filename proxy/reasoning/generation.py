@@ -20,6 +20,7 @@ from proxy.core.codec import Json, loads
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.events import Chunk, Ending, Writer, own_chunk
 from proxy.core.sse import Frame
+from proxy.dialects.errors import unlisted
 from proxy.reasoning.accounting import Account
 from proxy.reasoning.call import Call
 from proxy.reasoning.continuation import Options, fits, keep_only_the_answer, second_request, stitch, suits
@@ -104,7 +105,7 @@ class Generation:
     def feed_end(self) -> bytes:
         """Take the clean end of an event stream."""
         call = self.call
-        if not call.reader.head and call.parser.pending.startswith(b"{"):
+        if not call.reader.head and call.parser.pending.startswith((b"{", b"[")):
             return self.feed_whole(bytes(call.parser.pending))
         call.exhausted = True
         try:
@@ -263,7 +264,7 @@ class Generation:
 
     def _chunk(self, raw: bytes, payload: bytes, whole: bool) -> bytes:
         try:
-            body = loads(payload)
+            body = unlisted(loads(payload))
         except ValueError:
             body = None
         if type(body) is not dict:
@@ -323,13 +324,12 @@ class Generation:
         self._unused_patterns += 1
         delta = chunk.deltas[0]
         choice = self.call.reader.choices[delta.index]
-        tally: Callable[[str], None] = choice.add_answer if delta.text else choice.add_reasoning
-        if hold := self._hold:
-            count = tally
+        count, hold = choice.add_answer if delta.text else choice.add_reasoning, self._hold
 
-            def tally(token: str) -> None:
+        def tally(token: str) -> None:
+            if hold:
                 hold(len(token))
-                count(token)
+            count([token])
 
         if (write := self._writer.repeater(chunk)) and (around := around_token(chunk, field)):
             return Pattern(*around, tally, write, self._max_event_bytes)

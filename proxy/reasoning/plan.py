@@ -6,18 +6,16 @@ from dataclasses import dataclass, replace
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_request
-from proxy.core.fields import count_at, drop, get, put
+from proxy.core.fields import count_at, get, put
 from proxy.dialects.dialect import Dialect
 from proxy.reasoning.budget import (
-    BUDGET_KEYS,
-    SPELLINGS,
-    TIME_LIMIT,
     BudgetPolicy,
     chose_off,
     resolve_budget,
     resolve_time_limit,
 )
 from proxy.reasoning.estimate import text_tokens
+from proxy.reasoning.spelling import drop_unknown_effort, fit_history, respell
 from proxy.reasoning.switches import is_thinking_off, switch_thinking_off
 
 CAP_FIELDS = ("max_completion_tokens", "max_tokens")
@@ -38,7 +36,8 @@ class Plan:
     budget: int | None
     refused: Set[str]  # the fields to leave out, such as those that this backend would not take
     added: list[str]  # the fields that are thinkgate's doing
-    sends_budget: bool
+    budget_fields: list[str]  # those that hold the budget
+    is_translated: bool = False  # thinkgate made its messages, from another protocol's
     is_native: bool = False  # for a backend's own Responses API, which is relayed and not watched
     is_watched: bool = False
     time_limit: float | None = None
@@ -51,6 +50,14 @@ class Plan:
     @property
     def choices(self) -> int:
         return self.body.get("n") or 1
+
+    @property
+    def sends_budget(self) -> bool:
+        return bool(self.budget_fields)
+
+    @property
+    def has_format(self) -> bool:
+        return get(self.body, "response_format.type") not in (None, "text")
 
     @property
     def is_strict(self) -> bool:
@@ -87,44 +94,51 @@ class Plan:
             return set()
         words = set(re.findall(r"\w+", f"{error.message} {error.param}"))
         blamed = {path for path in self.added if path.rpartition(".")[2] in words}
-        blamed = blamed or {path for path in self.added if path.partition(".")[0] in words}
+        blamed = blamed or {path for path in self.added if path.partition(".")[0] in words - {"messages"}}
         if self.dialect.budget_refusal_hint in words:
             blamed |= set(self.dialect.budget_fields) & set(self.added)
         # A reply that does not stream could not be stopped at its budget.
         return blamed - {"stream"} if self.is_strict else blamed
 
     def without(self, fields: Set[str]) -> "Plan":
-        plan_again = native_plan if self.is_native else make_plan
-        return plan_again(self.request, self.dialect, self.policy, self.refused | fields)
+        if self.is_native:
+            return native_plan(self.request, self.dialect, self.policy, self.refused | fields)
+        return make_plan(self.request, self.dialect, self.policy, self.refused | fields, self.is_translated)
 
 
 def native_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str]) -> Plan:
     """Plan a request to a backend's own Responses API. Only the budget's spelling changes."""
     cap = count_at(request, "max_output_tokens")
-    budget = resolve_budget(request, policy, cap)
+    budget, asked = resolve_budget(request, policy, cap), dict(request)
+    if chose_off(request, policy):
+        put(asked, "reasoning.effort", "none")
     # A dialect's chat route may reject `reasoning`, but on this one it is at home.
     at_home = replace(dialect, rejects=tuple(name for name in dialect.rejects if name != "reasoning"))
-    body = respell(request, at_home, budget, refused)
-    if chose_off(request, policy):
-        put(body, "reasoning.effort", "none")
-    added = [path for path in dialect.budget_fields if get(body, path) is not None]
-    return Plan(request, body, dialect, policy, cap, budget, refused, added, bool(added), is_native=True)
+    body, fields = respell(asked, at_home, budget, cap, refused)
+    drop_unknown_effort(body, dialect, policy.effort_budgets.keys())
+    return Plan(request, body, dialect, policy, cap, budget, refused, fields, fields, is_native=True)
 
 
-def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str]) -> Plan:
+def make_plan(
+    request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str], translated: bool = False
+) -> Plan:
     """Plan a validated chat request. Raises a 400 for a budget that cannot apply."""
     cap = count_at(request, "max_completion_tokens") or count_at(request, "max_tokens") or None
-    budget = resolve_budget(request, policy, cap)
-    time_limit = resolve_time_limit(request, policy)
-    asked = request
+    budget, time_limit, asked = (
+        resolve_budget(request, policy, cap),
+        resolve_time_limit(request, policy),
+        request,
+    )
     if chose_off(request, policy):
         switch_thinking_off(asked := dict(request), dialect)
-    body = respell(asked, dialect, budget, refused)
-    added = [path for path in dialect.budget_fields if get(body, path) is not None]
+    body, budget_fields = respell(asked, dialect, budget, cap, refused)
+    if policy.effort_budgets:
+        drop_unknown_effort(body, dialect, policy.effort_budgets.keys())
     if dialect.only_cap_field and cap:
         body = {key: value for key, value in body.items() if key not in CAP_FIELDS}
         body[dialect.only_cap_field] = cap
-    plan = Plan(request, body, dialect, policy, cap, budget, refused, added, sends_budget=bool(added))
+    added = [*budget_fields, *(fit_history(body, dialect, refused) if translated else ())]
+    plan = Plan(request, body, dialect, policy, cap, budget, refused, added, budget_fields, translated)
 
     def add(path: str, value: bool | str = True) -> None:
         if path not in refused and not get(body, path):
@@ -143,32 +157,11 @@ def make_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Se
         add("stream")
         if dialect.running_count:
             add(dialect.running_count.switch)
+    elif dialect.format_moves_reasoning_to_prompt and plan.has_format and not _obstacle_to_a_cut(body):
+        add("stream")  # its usage will not say how long the reasoning was, but its chunks will
     if body.get("stream"):
         add("stream_options.include_usage")
     return plan
-
-
-def respell(request: Json, dialect: Dialect, budget: int | None, refused: Set[str] = frozenset()) -> Json:
-    """A copy of the request with the budget in the dialect's spelling, and in no other."""
-    body = dict(request)
-    body.pop(TIME_LIMIT, None)
-    if not BUDGET_KEYS.isdisjoint(body):
-        for path in SPELLINGS:
-            drop(body, path)
-    if "reasoning" in dialect.rejects and (effort := get(body, "reasoning.effort")):
-        body["reasoning_effort"] = body.get("reasoning_effort") or effort
-    for path in dialect.rejects:
-        drop(body, path)
-    # A backend that hid the reasoning itself would leave nothing to count.
-    if body.get("include_reasoning") is False:
-        del body["include_reasoning"]
-    if budget is not None:
-        for path in dialect.budget_fields:
-            if path not in refused:
-                put(body, path, budget)
-                for rival in dialect.budget_excludes:
-                    drop(body, rival)
-    return body
 
 
 def _can_be_watched(plan: Plan) -> bool:

@@ -1,41 +1,17 @@
 """Reading one backend call: each JSON body becomes a Chunk, and a tally is kept."""
 
 from collections.abc import Iterator, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
-from proxy.core.codec import Json, dumps, object_in
-from proxy.core.errors import ApiError, bad_gateway
-from proxy.core.events import CallPart, Chunk, Delta, identity, own_chunk
+from proxy.core.codec import Json, object_in
+from proxy.core.events import Chunk, Delta, identity, own_chunk
 from proxy.core.sse import SseParser
 from proxy.dialects.errors import error_in
-from proxy.reasoning.estimate import Span
+from proxy.dialects.finishes import words_in
+from proxy.reasoning.choice import INLINE, Choice
+from proxy.reasoning.extraction import call_parts, misshapen, reasoning_in, text_of
 from proxy.reasoning.forms import Style
 from proxy.reasoning.think_tags import KNOWN_TAGS, LeadingTag, Tags, TagSpotter, ThinkSplitter
-
-
-@dataclass(slots=True)
-class Choice:
-    """The tally of one choice."""
-
-    splitter: ThinkSplitter
-    spotter: TagSpotter | None  # looks for think tags in the answer
-    reasoning_field: str | None = None  # None while the reasoning, if any, is inline
-    reasoning: list[str] = field(default_factory=list)
-    has_reasoned: bool = False  # in more than whitespace
-    answer: Span = field(default_factory=Span)
-    calls: Span = field(default_factory=Span)
-    closing: str = ""  # ends the inline think block, as far as the recorded chunks have opened one
-    finishes: set[str] = field(default_factory=set)  # Dynamo can send two
-
-    def add_reasoning(self, text: str) -> None:
-        self.reasoning.append(text)
-        self.has_reasoned = self.has_reasoned or not text.isspace()
-
-    def add_answer(self, text: str) -> None:
-        self.answer.add(text)
-        if self.spotter:
-            self.spotter.feed(text)
 
 
 class CallReader:
@@ -86,7 +62,7 @@ class CallReader:
 
     def estimated_tokens(self) -> int:
         """The tokens of a call that broke off before its usage. Each chunk is taken for one."""
-        return sum(len(c.reasoning) + c.answer.chunks + c.calls.chunks for c in self.choices.values())
+        return sum(c.thought.chunks + c.answer.chunks + c.calls.chunks for c in self.choices.values())
 
     def ending_the_thought(self, notice: str | None) -> Iterator[Chunk]:
         """The chunks that mark a cut: the notice, and the closing tag of a block in the content."""
@@ -94,7 +70,7 @@ class CallReader:
         if notice and (choice.reasoning_field or choice.closing.startswith(choice.splitter.tags.closing)):
             line = f"\n\n{notice}" if choice.reasoning else notice
             yield own_chunk(self.head, index, {choice.reasoning_field or "content": line}, reasoning=line)
-        if choice.closing and not choice.reasoning_field:
+        if choice.closing:
             yield own_chunk(self.head, index, {"content": choice.closing})
 
     def decode(self, body: Json, raw: bytes, whole: bool) -> Chunk:
@@ -106,7 +82,7 @@ class CallReader:
         chunk = Chunk(body, raw, [], usage if usage and type(usage) is dict else None, whole)
         if choices:
             if type(choices) is not list:
-                raise _misshapen("choices")
+                raise misshapen("choices")
             for choice in choices:
                 chunk.deltas.append(self._delta(choice, chunk))
         return chunk
@@ -120,13 +96,16 @@ class CallReader:
         for delta in chunk.deltas:
             choice = self.choices[delta.index]
             if delta.reasoning:
-                choice.add_reasoning(delta.reasoning)
+                choice.add_reasoning([delta.reasoning])
             if delta.text:
-                choice.add_answer(delta.text)
+                choice.add_answer([delta.text])
             for part in delta.calls:
-                choice.calls.add(part.name + part.arguments)
+                choice.add_to_call(part)
             if delta.finish:
-                choice.finishes.add(delta.finish)
+                # OpenRouter may say `stop`, and give the provider's own word beside it.
+                choice.finishes.update(
+                    words_in(f"{delta.finish}:{delta.choice.get('native_finish_reason') or delta.finish}")
+                )
             if not choice.splitter.finished:
                 choice.closing = choice.splitter.closing()
 
@@ -147,17 +126,19 @@ class CallReader:
     def held_back(self) -> Iterator[Chunk]:
         """What might have become a tag, had the call not broken off."""
         for index, choice in self.choices.items():
-            if not choice.splitter.finished and any(held := choice.splitter.feed("", last=True)):
-                yield own_chunk(self.head, index, {}, *held)
+            stray = self._stray_tag
+            unsent = stray.feed("", last=True) if stray and stray.found is None else ""
+            if not choice.splitter.finished and any(held := choice.splitter.feed(unsent, last=True)):
+                yield own_chunk(self.head, index, {"content": unsent} if unsent else {}, *held)
 
     def _delta(self, source: Any, chunk: Chunk) -> Delta:
         if type(source) is not dict:
-            raise _misshapen("choices")
+            raise misshapen("choices")
         message = source.get("delta") or source.get("message") or {}
         index = source.get("index") or 0
         finish = source.get("finish_reason")
         if type(message) is not dict or type(index) is not int:
-            raise _misshapen("choices")
+            raise misshapen("choices")
         if "usage" in source and type(source["usage"]) is dict:
             chunk.usage = chunk.usage or source["usage"]
         choice = self.choices.get(index)
@@ -166,37 +147,30 @@ class CallReader:
             choice = self.choices[index] = Choice(ThinkSplitter(self._starts_inside, self._known), spotter)
 
         delta = Delta(index, source, message, finish=str(finish) if finish else None)
-        if reasoning := message.get("reasoning_content") or message.get("reasoning"):
-            delta.reasoning = reasoning if type(reasoning) is str else _text_of(reasoning, "reasoning")
-            if choice.reasoning_field is None:
-                choice.reasoning_field = (
-                    "reasoning_content" if message.get("reasoning_content") else "reasoning"
-                )
-                choice.splitter.inside = False
+        in_field, field_name = reasoning_in(message, None if choice.source == INLINE else choice.source)
+        if in_field and choice.source is None:
+            choice.splitter.forget_prompts_block()
         if content := message.get("content"):
-            delta.text = content if type(content) is str else _text_of(content, "content")
+            delta.text = content if type(content) is str else text_of(content, "content")
         if refusal := message.get("refusal"):
-            delta.refusal = _text_of(refusal, "refusal")
+            delta.refusal = text_of(refusal, "refusal")
         if calls := message.get("tool_calls"):
-            delta.calls = _call_parts(calls, chunk.whole)
-        if not choice.splitter.finished and (content or finish or calls):
-            self._split(delta, choice, chunk)
+            delta.calls = call_parts(calls, chunk.whole)
+        in_tags = ""
+        if not choice.splitter.finished and (delta.text or finish or calls):
+            self._drop_stray_tag(delta, chunk)
+            in_tags, delta.text = choice.splitter.feed(delta.text, bool(finish or calls))
+        if in_field or in_tags:
+            delta.reasoning = choice.once(in_field, field_name, in_tags)
         return delta
 
-    def _split(self, delta: Delta, choice: Choice, chunk: Chunk) -> None:
-        last = bool(delta.finish or delta.calls)
+    def _drop_stray_tag(self, delta: Delta, chunk: Chunk) -> None:
         if (stray := self._stray_tag) and stray.found is None:
-            content = stray.feed(delta.text, last)
+            content = stray.feed(delta.text, bool(delta.finish or delta.calls))
             if content != delta.text:
                 delta.message["content"] = delta.text = content
                 delta.choice["message" if chunk.whole else "delta"] = delta.message
                 chunk.raw = None
-        if choice.reasoning_field:
-            # Where the backend has split the reasoning off, a tag in the content is the answer's.
-            choice.splitter.finished = not stray or stray.found is not None
-            delta.text = choice.splitter.release() + delta.text
-        else:
-            delta.reasoning, delta.text = choice.splitter.feed(delta.text, last)
 
 
 class StreamReader:
@@ -223,31 +197,3 @@ class StreamReader:
         if body := object_in(payload):
             self._call.record(self._call.decode(body, raw, whole))
             self.stopped = self._until_it_thinks and self._call.has_reasoned
-
-
-def _text_of(value: Any, name: str) -> str:
-    if isinstance(value, str):
-        return value
-    if isinstance(value, list) and all(isinstance(part, dict) for part in value):
-        return "".join(part["text"] for part in value if isinstance(part.get("text"), str))
-    raise _misshapen(name)
-
-
-def _call_parts(calls: Any, whole: bool) -> list[CallPart]:
-    if not isinstance(calls, list):
-        raise _misshapen("tool_calls")
-    parts = []
-    for position, call in enumerate(calls):
-        function = (call.get("function") or {}) if isinstance(call, dict) else None
-        if not isinstance(function, dict):
-            raise _misshapen("tool_calls")
-        index, arguments = position if whole else call.get("index"), function.get("arguments")
-        if not isinstance(arguments, str):
-            arguments = "" if arguments is None else dumps(arguments).decode()
-        name, call_id = str(function.get("name") or ""), str(call.get("id") or "")
-        parts.append(CallPart(index if isinstance(index, int) else None, call_id, name, arguments, call))
-    return parts
-
-
-def _misshapen(name: str) -> ApiError:
-    return bad_gateway(f"The backend sent a chunk whose `{name}` has the wrong shape.")

@@ -97,9 +97,9 @@ class ThinkSplitter:
             reasoning, self.partial = reasoning[:at], reasoning[at:]
         return reasoning, answer
 
-    def release(self) -> str:
-        """Stop looking for a think block, and give back what was held."""
-        return self._opening.feed("", last=True) if self._opening.found is None else ""
+    def forget_prompts_block(self) -> None:
+        """The backend split the reasoning off, so a block that the prompt opened is not in the content."""
+        self.inside = self.inside and bool(self._opening.found)
 
 
 class TagSpotter:

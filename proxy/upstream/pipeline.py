@@ -19,23 +19,48 @@ from proxy.upstream.routing import Upstream
 class Pipeline:
     """Runs one client's chat requests on one upstream."""
 
-    def __init__(self, upstream: Upstream, dialect: Dialect, caller: Caller, policy: BudgetPolicy) -> None:
+    def __init__(
+        self,
+        upstream: Upstream,
+        dialect: Dialect,
+        caller: Caller,
+        policy: BudgetPolicy,
+        translated: bool = False,
+    ) -> None:
+        self.translated = translated
         self.upstream, self.dialect, self.caller, self.policy = upstream, dialect, caller, policy
 
     @classmethod
-    async def on(cls, upstream: Upstream, caller: Caller, policy: BudgetPolicy | None = None) -> "Pipeline":
-        """With no `policy`, the upstream's own applies."""
+    async def on(
+        cls,
+        upstream: Upstream,
+        caller: Caller,
+        policy: BudgetPolicy | None = None,
+        *,
+        translated: bool = False,
+    ) -> "Pipeline":
+        """With no `policy`, the upstream's applies. A `translated` request came in another protocol."""
         with caller.deadline:
-            return cls(upstream, await upstream.dialect(caller.headers), caller, policy or upstream.policy)
+            return cls(
+                upstream,
+                await upstream.dialect(caller.headers),
+                caller,
+                policy or upstream.policy,
+                translated,
+            )
 
     def plan(self, request: Json) -> Plan:
         plan = make_plan(
-            request, self.dialect, self.policy, self.upstream.refusals.of(CHAT_PATH, request["model"])
+            request,
+            self.dialect,
+            self.policy,
+            self.upstream.refusals.of(CHAT_PATH, request["model"]),
+            self.translated,
         )
         if plan.policy.cut_by == "thinkgate" and plan.cut_after is not None and plan.policy.cuts:
             forms = self.upstream.forms.known(Subject.of(plan))
             if any(suits(form, plan) for form in forms):
-                return plan.without(set(self.dialect.budget_fields))
+                return plan.without(set(plan.budget_fields))
         return plan
 
     async def run(

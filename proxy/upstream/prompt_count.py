@@ -29,7 +29,7 @@ async def count_prompt(pipeline: Pipeline, request: Json) -> int:
 def _without_budget(pipeline: Pipeline, request: Json) -> Json:
     """What the backend would be sent, less all that serves a budget or a stream."""
     plan = pipeline.plan(request)
-    body = respell(plan.body, pipeline.dialect, None)
+    body, _ = respell(plan.body, pipeline.dialect, None)
     for path in (*plan.added, "stream", "stream_options"):
         drop(body, path)
     return body

@@ -38,9 +38,9 @@ class Transcript:
         return events_in(self.raw)
 
 
-def plan(dialect="generic", policy=None, refused=(), **fields):
+def plan(dialect="generic", policy=None, refused=(), translated=False, **fields):
     request = {"model": "m", "messages": [HI], **fields}
-    return make_plan(request, DIALECTS[dialect], BudgetPolicy(**policy or {}), set(refused))
+    return make_plan(request, DIALECTS[dialect], BudgetPolicy(**policy or {}), set(refused), translated)
 
 
 class ScriptedLink:
@@ -125,7 +125,7 @@ def translated(dialect="vllm", **fields):
     body = {"model": "m", "input": "hi", **fields}
     read = read_response_request(body)
     request, toolbox = translate(body, read, [], read.input or [], DIALECTS[dialect])
-    return body, read, plan(dialect, **request), toolbox
+    return body, read, plan(dialect, translated=True, **request), toolbox
 
 
 def respond(*replies, dialect="generic", stream=True, **fields):

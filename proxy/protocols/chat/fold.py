@@ -1,12 +1,15 @@
 """A chat reply for a client that does not stream: the backend's own body, or a fold of its chunks."""
 
 from dataclasses import dataclass, field
-from typing import Any
+from itertools import groupby
+from typing import Any, cast
 
 from proxy.core.codec import Json, dumps
-from proxy.core.events import Chunk, Delta, Outcome
+from proxy.core.events import BLOCK_FIELDS, Chunk, Delta, Outcome
 from proxy.core.tool_calls import ToolCall, ToolCalls
+from proxy.protocols.backend_state import Blocks
 from proxy.protocols.chat.hiding import hide_reasoning
+from proxy.reasoning.extraction import text_of
 
 _LABELS = frozenset({"role", "id", "type", "name"})  # repeated in chunks, where other strings continue
 
@@ -20,10 +23,18 @@ class _Choice:
     fields: Json = field(default_factory=dict)
     message: Json = field(default_factory=dict)
     tool_calls: ToolCalls = field(default_factory=ToolCalls)
+    content: list[str | Json] = field(default_factory=list)  # pieces of text, and parts such as `thinking`
+    blocks: dict[str, Blocks] = field(default_factory=dict)
 
     def add(self, delta: Delta) -> None:
         _merge(self.fields, delta.choice, skip=("delta", "message", "usage"), joins=False)
-        _merge(self.message, delta.message, skip=("tool_calls",), joins=True)
+        lists = [name for name in BLOCK_FIELDS if isinstance(delta.message.get(name), list)]
+        _merge(self.message, delta.message, skip=("tool_calls", "content", *lists), joins=True)
+        if content := delta.message.get("content"):
+            self.content += [content] if isinstance(content, str) else content
+        for name in lists:
+            for entry in filter(lambda entry: isinstance(entry, dict), delta.message[name]):
+                self.blocks.setdefault(name, Blocks()).add(entry, may_continue=True)
         for part in delta.calls:
             self.tool_calls.add(part)
 
@@ -31,7 +42,8 @@ class _Choice:
         message = {"role": "assistant", **_joined(self.message)}
         if calls := self.tool_calls.calls:
             message["tool_calls"] = [_whole_call(call) for call in calls]
-        message["content"] = message.get("content") or None
+        message |= {name: blocks.whole() for name, blocks in self.blocks.items()}
+        message["content"] = _whole_content(self.content)
         return {"index": index, "message": message, "logprobs": None, **self.fields}
 
 
@@ -82,10 +94,11 @@ class ChatFold:
         return body
 
     def finish(self, outcome: Outcome) -> bytes:
-        untouched = (
-            self._original.raw if self._original and not (outcome.intervened or self._shown_model) else None
+        original = self._original
+        is_untouched = (
+            original and original.usage == outcome.usage and not (outcome.intervened or self._shown_model)
         )
-        return untouched or dumps(self.completion(outcome))
+        return (original.raw if original and is_untouched else None) or dumps(self.completion(outcome))
 
 
 def _merge(into: Json, source: Json, *, joins: bool, skip: tuple[str, ...] = ()) -> None:
@@ -114,6 +127,29 @@ def _joined(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _joined(child) for key, child in value.items()}
     return "".join(value) if isinstance(value, _Pieces) else value
+
+
+def _whole_content(pieces: list[str | Json]) -> str | list[Json] | None:
+    """A string, unless the backend sent parts. Neighbours of one kind become one part."""
+    if all(isinstance(piece, str) for piece in pieces):
+        return "".join(cast(list[str], pieces)) or None
+    parts = [{"type": "text", "text": piece} if isinstance(piece, str) else piece for piece in pieces]
+    whole: list[Json] = []
+    for kind, run in groupby(parts, lambda part: part.get("type")):
+        if kind in ("text", "thinking"):
+            merged: Json = {}
+            for part in run:
+                _merge(merged, part, joins=True)
+            if isinstance(merged.get("thinking"), list) and all(map(_is_text_part, merged["thinking"])):
+                merged["thinking"] = [{"type": "text", "text": text_of(merged["thinking"], "thinking")}]
+            whole.append(_joined(merged))
+        else:
+            whole += run
+    return whole
+
+
+def _is_text_part(part: Any) -> bool:
+    return isinstance(part, dict) and part.get("type") == "text"
 
 
 def _whole_call(call: ToolCall) -> Json:

@@ -1,7 +1,7 @@
 """A chat reply for a client that streams. Frames go out as their own bytes wherever they can."""
 
 from proxy.core.codec import Json
-from proxy.core.events import Chunk, Outcome, Repeater, identity
+from proxy.core.events import Chunk, Delta, Outcome, Repeater, identity
 from proxy.core.sse import DONE, Keepalive, frame
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.chat.request import ChatFields
@@ -10,21 +10,15 @@ _CHUNK = "chat.completion.chunk"
 
 
 class ChatStream:
-    __slots__ = (
-        "_first",
-        "_held",
-        "_hides",
-        "_keepalive",
-        "_sent_usage",
-        "_shown_model",
-        "_terminal_event",
-        "_wants_usage",
-    )
     holds_reply = False
 
     def __init__(self, fields: ChatFields, terminal_event: bool, shown_model: str | None = None) -> None:
         self._shown_model = shown_model
         self._wants_usage = fields.wants_usage
+        self._wants_running_usage = bool(
+            fields.stream_options and fields.stream_options.continuous_usage_stats
+        )
+        self._has_finished = False
         self._hides = fields.hides_reasoning
         self._terminal_event = terminal_event
         self._keepalive = Keepalive()
@@ -40,7 +34,9 @@ class ChatStream:
             chunk.body["model"], chunk.raw = self._shown_model, None
         if self._hides and not hide_reasoning(chunk):
             return b""
-        is_last = chunk.awaits_report and not self._wants_usage and any(d.finish for d in chunk.deltas)
+        finishes = any(delta.finish for delta in chunk.deltas)
+        self._has_finished = self._has_finished or finishes
+        is_last = finishes and chunk.awaits_report and not self._wants_usage
         if chunk.usage is None and self._held is None and not chunk.whole and not is_last:
             return chunk.raw or frame(chunk.body)
         return self._write_around_usage(chunk, is_last)
@@ -67,9 +63,11 @@ class ChatStream:
         return out + DONE
 
     def _write_around_usage(self, chunk: Chunk, is_last: bool) -> bytes:
+        """Clients add up every usage that they see, so it goes out once, at the end, when it is right."""
         if chunk.whole:
             _restate_as_chunk(chunk)
-        if chunk.whole or not self._wants_usage:
+        may_be_final = all(delta.finish or _is_empty(delta) for delta in chunk.deltas)
+        if chunk.whole or not self._wants_usage or not (may_be_final or self._wants_running_usage):
             for holder in _usage_holders(chunk):
                 del holder["usage"]
                 chunk.raw = None
@@ -78,10 +76,14 @@ class ChatStream:
 
         out = b""
         # A held chunk of usage alone stays last, since clients forget the usage if another follows it.
-        if self._held and self._held.deltas:
-            out, self._held = self._encode(self._held), None
-        has_usage = bool(_usage_holders(chunk))
-        if is_last or (has_usage and all(delta.finish for delta in chunk.deltas)):
+        if (held := self._held) and held.deltas:
+            if not self._wants_running_usage:
+                for holder in _usage_holders(held):
+                    del holder["usage"]
+                    held.raw = None
+            out, self._held = self._encode(held), None
+        has_ended = chunk.deltas == [] or self._has_finished or not self._wants_running_usage
+        if is_last or (may_be_final and has_ended and _usage_holders(chunk)):
             self._held = chunk
             return out
         return out + self._encode(chunk)
@@ -96,7 +98,7 @@ class ChatStream:
         if held := self._held:
             if not self._wants_usage:
                 return frame(held.body | report) if outcome.cut else self._encode(held)
-            if report and outcome.usage:
+            if outcome.usage and (report or outcome.usage != held.usage):
                 for holder in _usage_holders(held):
                     holder["usage"] = outcome.usage
                 return frame(held.body | report)
@@ -105,6 +107,10 @@ class ChatStream:
             return b""
         head = identity(self._first)
         return frame({**head, "object": _CHUNK, "choices": [], "usage": outcome.usage, **report})
+
+
+def _is_empty(delta: Delta) -> bool:
+    return not any(value for name, value in delta.message.items() if name != "role")
 
 
 def _own_bytes(raw: bytes, literal: bytes, token: str) -> bytes:
