@@ -5,7 +5,7 @@ from pydantic import ValidationError
 
 from proxy.core.errors import CONTEXT_OVERFLOW, ApiError
 from proxy.dialects.known import DIALECTS
-from proxy.protocols.messages.errors import error_envelope, status_of
+from proxy.protocols.messages.errors import error_reply
 from proxy.protocols.messages.fields import PromptFields
 from proxy.protocols.messages.request import read_count_request, read_message_request, translate
 from tests.support.messages import message_request, spoiled
@@ -315,7 +315,7 @@ def test_any_misshapen_value_is_a_400_or_harmless(data):
     "status, kind", [(401, "authentication_error"), (503, "overloaded_error"), (502, "api_error")]
 )
 def test_an_error_is_typed_by_its_status(status, kind):
-    assert error_envelope(ApiError(status, "no", kind="other"), "req_1") == {
+    assert error_reply(ApiError(status, "no", kind="other"), "req_1")[0] == {
         "type": "error",
         "error": {"type": kind, "message": "no"},
         "request_id": "req_1",
@@ -325,7 +325,7 @@ def test_an_error_is_typed_by_its_status(status, kind):
 def test_a_thread_is_refused_with_the_code_that_makes_the_sdk_fall_back():
     with pytest.raises(ApiError) as refusal:
         read_count_request({"thread": {"type": "create"}})
-    assert error_envelope(refusal.value, "r")["error"]["details"] == {
+    assert error_reply(refusal.value, "r")[0]["error"]["details"] == {
         "error_code": "thread_unsupported_request"
     }
 
@@ -352,5 +352,6 @@ SIZES = "prompt is too long: 90 tokens > 80 maximum. "
 )
 def test_an_overflow_is_worded_so_that_claude_code_compacts(words, start):
     error = ApiError(500, words, code=CONTEXT_OVERFLOW)
-    assert status_of(error) == 400
-    assert error_envelope(error, "r")["error"] == {"type": "invalid_request_error", "message": start + words}
+    body, status = error_reply(error, "r")
+    assert status == 400
+    assert body["error"] == {"type": "invalid_request_error", "message": start + words}

@@ -9,8 +9,7 @@ from proxy.protocols.translation import set_cap
 from proxy.reasoning.budget import BudgetPolicy
 from proxy.reasoning.plan import respell
 from proxy.upstream.pipeline import Pipeline
-
-NO_SUCH_ROUTE = (404, 405, 501)
+from proxy.upstream.routing import NO_SUCH_ROUTE
 
 
 async def count_prompt(pipeline: Pipeline, request: Json) -> int:

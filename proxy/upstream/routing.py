@@ -1,6 +1,7 @@
 """Which upstream serves a model."""
 
 import asyncio
+import time
 
 from proxy.config.settings import Settings
 from proxy.core.codec import Json
@@ -12,6 +13,9 @@ from proxy.upstream.counting import TokenCounter
 from proxy.upstream.detection import Detector
 from proxy.upstream.probes import FormMemory
 from proxy.upstream.refusals import Refusals
+
+NO_SUCH_ROUTE = (404, 405, 501)
+MISSING_LASTS_S = 600  # a backend may gain a route, and nothing says so
 
 _LISTING_TIMEOUT_S = 5
 
@@ -27,6 +31,7 @@ class Upstream:
         self.detector = Detector(backend, self.forget)
         self.policy = BudgetPolicy.of(backend.options)
         self._adjusted: dict[str, Dialect] = {}
+        self._missing_until: dict[str, float] = {}
 
     async def dialect(self, headers: Headers) -> Dialect:
         """The backend's dialect, with the fields that the settings replace."""
@@ -35,7 +40,15 @@ class Upstream:
             self._adjusted[dialect.name] = dialect.with_fields(options.budget_field, options.history_field)
         return self._adjusted[dialect.name]
 
+    def note_missing(self, path: str) -> None:
+        """Remember that the backend lacks one of thinkgate's own routes."""
+        self._missing_until[path] = time.monotonic() + MISSING_LASTS_S
+
+    def lacks(self, path: str) -> bool:
+        return time.monotonic() < self._missing_until.get(path, 0)
+
     def forget(self) -> None:
+        self._missing_until.clear()
         self.forms.forget()
         self.refusals.forget()
 

@@ -34,23 +34,23 @@ class ThreadRefusal(ApiError):
         super().__init__(400, message, code="thread_unsupported_request", param="thread")
 
 
-def status_of(error: ApiError) -> int:
-    return 400 if error.code == CONTEXT_OVERFLOW else error.status
-
-
-def error_envelope(error: ApiError, request_id: str) -> Json:
-    """The body of an HTTP error, whose status is `status_of(error)`."""
-    return error_event(error) | {"request_id": request_id}
+def error_reply(error: ApiError, request_id: str) -> tuple[Json, int]:
+    """The body and the status of an HTTP error."""
+    return error_event(error) | {"request_id": request_id}, _status_of(error)
 
 
 def error_event(error: ApiError) -> Json:
     described: Json = {
-        "type": _TYPE_BY_STATUS.get(status_of(error), "api_error"),
+        "type": _TYPE_BY_STATUS.get(_status_of(error), "api_error"),
         "message": _overflow_message(error.message) if error.code == CONTEXT_OVERFLOW else error.message,
     }
     if isinstance(error, ThreadRefusal):
         described["details"] = {"error_code": error.code}
     return {"type": "error", "error": described}
+
+
+def _status_of(error: ApiError) -> int:
+    return 400 if error.code == CONTEXT_OVERFLOW else error.status
 
 
 def _overflow_message(said: str) -> str:

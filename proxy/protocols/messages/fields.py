@@ -51,13 +51,13 @@ class RoutedMessage(Fields):
     """What is read even from a request that is only relayed."""
 
     model: str
-    stream: bool | None = None
 
 
 class PromptFields(RoutedMessage):
     """A request to count tokens, which is a request for a message without its cap."""
 
     messages: ListOf[Message]
+    stream: bool | None = None
     system: Annotated[ListOf[TextBlock], BeforeValidator(_as_text_block)] | None = None
     tools: ListOf[Json] | None = None
     tool_choice: ToolUseChoice | None = None

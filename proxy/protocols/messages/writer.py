@@ -27,6 +27,7 @@ class MessageWriter:
     def __init__(self, fields: MessageFields) -> None:
         message = new_message(fields.model)
         self.message_id: str = message["id"]
+        self.has_begun = False  # whether the backend has sent any of its reply
         self._output = EventOutput(message) if fields.stream else BodyOutput(message)
         self._parts = Parts(self._start_text, None, shows_reasoning=fields.include_reasoning is not False)
         self._open: BlockType | None = None
@@ -36,6 +37,7 @@ class MessageWriter:
         self._stopped_by: str | None = None
 
     def write(self, chunk: Chunk) -> bytes:
+        self.has_begun = True
         for delta in chunk.deltas:
             if self._wants_content:
                 self._parts.add(delta, chunk.whole)

@@ -15,14 +15,14 @@ from proxy.server.http.exchange import Exchange
 from proxy.server.outlet import ClientLeft
 
 Route = Callable[[Exchange], Awaitable[None]]
-# A protocol's body for an error, given the request's id.
-ErrorShape = Callable[[ApiError, str], Json]
+# A protocol's body and status for an error, given the request's id.
+ErrorShape = Callable[[ApiError, str], tuple[Json, int]]
 
 _LARGE_HEAD_BYTES = 16 * 1024
 
 
-def _openai_shape(error: ApiError, request_id: str) -> Json:
-    return error.envelope()
+def _openai_shape(error: ApiError, request_id: str) -> tuple[Json, int]:
+    return error.envelope(), error.status
 
 
 def gated(gateway: Gateway, name: str, route: Route, shape: ErrorShape = _openai_shape) -> Handler:
@@ -94,4 +94,4 @@ def _refuse(exchange: Exchange, error: ApiError, shape: ErrorShape) -> None:
     exchange.adopt_headers(error.headers)
     if error.retry_after:
         exchange.reply_headers["Retry-After"] = error.retry_after
-    exchange.json(shape(error, exchange.record.request_id), error.status)
+    exchange.json(*shape(error, exchange.record.request_id))

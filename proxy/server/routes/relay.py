@@ -16,7 +16,7 @@ from proxy.upstream.routing import Upstream
 # A backend may resolve these to a path that is not on the list.
 _ROUNDABOUT = re.compile(r"(^|/)\.\.?(/|;|$)|//|\\|%2e|%2f|%5c|[\x00-\x1f]", re.IGNORECASE)
 # Relaying another spelling of thinkgate's own routes would be a way around the budget.
-_OWN_ROUTES = re.compile(r"/v1/(chat/completions(/batch)?|responses)/?(;.*)?", re.IGNORECASE)
+_OWN_ROUTES = re.compile(r"/v1/(chat/completions(/batch)?|responses(/compact)?|messages)")
 # The routes that are known to generate no text, which alone stay open under a strict budget.
 _GENERATES_NOTHING = re.compile(
     r"(/v[12])?/(embeddings|rerank|score|classify|moderations|tokenize|detokenize|messages/count_tokens"
@@ -36,7 +36,7 @@ class _Untouched:
 
 async def relay(exchange: Exchange) -> None:
     request, snapshot = exchange.request, exchange.snapshot
-    path, (first, *others) = _relayable_path(exchange), snapshot.router.upstreams
+    path, others = _relayable_path(exchange), snapshot.router.upstreams[1:]
     depends_on_model = bool(others or exchange.settings.aliases or exchange.is_restricted)
     if path.startswith(_ONE_MODEL) and (depends_on_model or SUFFIX in path):
         target = snapshot.target(exchange.key, path.removeprefix(_ONE_MODEL))
@@ -60,19 +60,24 @@ async def relay(exchange: Exchange) -> None:
         others or exchange.is_restricted or _is_renamed(exchange, model)
     ):
         return await relay_addressed(exchange, snapshot.target(exchange.key, model), body, raw)
-    if exchange.is_restricted:
-        raise model_not_found(None)
-    _refuse_if_closed(exchange, snapshot.policy_for(first, exchange.key))
-    return await relay_to(exchange, first, raw)
+    return await relay_addressed(exchange, default_target(exchange), body, raw)
+
+
+def default_target(exchange: Exchange) -> Target:
+    """Where a request goes as it came, when no model decides that."""
+    first = exchange.snapshot.router.upstreams[0]
+    return Target(first, exchange.snapshot.policy_for(first, exchange.key), "", None, exchange.is_restricted)
 
 
 async def relay_addressed(exchange: Exchange, target: Target, body: Json, raw: bytes | None) -> None:
-    """Relay a JSON body that has been read. `raw` is the body as it came."""
+    """`raw` is the body as it came, and `body` is its JSON, if they have been read."""
     with await send_addressed(exchange, target, body, raw) as reply:
         await pass_on(exchange, reply)
 
 
 async def send_addressed(exchange: Exchange, target: Target, body: Json, raw: bytes | None) -> Reply:
+    if target.is_guarded and not target.model:
+        raise model_not_found(None)
     _refuse_if_closed(exchange, target.policy)
     if (addressed := target.addressed(body)) is body:
         return await _send(exchange, target.upstream, raw)
@@ -157,15 +162,26 @@ async def _json_in(exchange: Exchange, raw: bytes) -> Json:
 
 
 def _relayable_path(exchange: Exchange) -> str:
-    method, raw_path = exchange.request.method, exchange.request.rel_url.raw_path
-    path = unquote(raw_path)
-    patterns = exchange.settings.relay_routes
-    # A backend may take another letter case, a trailing slash or a parameter for the same route.
-    plain = path.partition(";")[0].rstrip("/").lower()
-    excluded = any(
-        fnmatchcase(plain, each[1:].rstrip("/").lower()) for each in patterns if each.startswith("!")
-    )
-    listed = not excluded and any(fnmatchcase(path, pattern) for pattern in patterns)
-    if not listed or _ROUNDABOUT.search(path) or (method == "POST" and _OWN_ROUTES.fullmatch(path)):
-        raise ApiError(404, f"There is no route {method} {raw_path[:200]}.", code="unknown_route")
+    path = unquote(exchange.request.rel_url.raw_path)
+    is_own = exchange.request.method == "POST" and any(map(_OWN_ROUTES.fullmatch, _readings(path)))
+    if is_own or _ROUNDABOUT.search(path) or not is_listed(exchange, path):
+        raise unknown_route(exchange)
     return path
+
+
+def is_listed(exchange: Exchange, path: str) -> bool:
+    """Whether `relay_routes` lets this path be relayed."""
+    patterns = exchange.settings.relay_routes
+    exclusions = [each[1:].rstrip("/").lower() for each in patterns if each.startswith("!")]
+    excluded = any(fnmatchcase(reading, each) for reading in _readings(path) for each in exclusions)
+    return not excluded and any(fnmatchcase(path, pattern) for pattern in patterns)
+
+
+def unknown_route(exchange: Exchange) -> ApiError:
+    method, raw_path = exchange.request.method, exchange.request.rel_url.raw_path
+    return ApiError(404, f"There is no route {method} {raw_path[:200]}.", code="unknown_route")
+
+
+def _readings(path: str) -> set[str]:
+    """What a backend may take a path for. It may ignore letter case, a trailing slash and parameters."""
+    return {bare.rstrip("/").lower() for bare in (path.partition(";")[0], re.sub(";[^/]*", "", path))}
