@@ -6,6 +6,7 @@ from typing import Literal, Protocol, TypeVar
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
+from proxy.core.frame_shape import FrameShape, TokenPath
 
 # Each from best to worst.
 Status = Literal["completed", "incomplete", "failed"]
@@ -61,6 +62,12 @@ class Chunk:
     usage: Json | None = None
     whole: bool = False
     awaits_report: bool = False  # the reply may turn out to have been cut, which its last chunk should say
+    # If it holds one plain token: that, where it is, the field of its running count, and the shape of
+    # the frame as the backend sent it. reasoning/repeats.py explains their use.
+    token: str = ""
+    token_path: TokenPath = ()
+    count_key: str | None = None
+    shape: FrameShape | None = None
 
 
 @dataclass(slots=True, frozen=True)

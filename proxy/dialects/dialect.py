@@ -59,6 +59,11 @@ class RunningCount:
         return usage
 
 
+USAGE_AS_RUNNING_COUNT = RunningCount(
+    "stream_options.continuous_usage_stats", "usage", "completion_tokens", ("prompt_tokens",)
+)
+
+
 @dataclass(frozen=True)
 class Dialect:
     name: str

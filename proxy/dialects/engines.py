@@ -5,6 +5,7 @@ from functools import partial
 from proxy.dialects.dialect import (
     CHAT_PATH,
     FOREIGN_CONTAINERS,
+    USAGE_AS_RUNNING_COUNT,
     Dialect,
     RenderRoute,
     RunningCount,
@@ -13,9 +14,6 @@ from proxy.dialects.dialect import (
 
 _engine = partial(Dialect, is_engine=True)
 
-_CONTINUOUS_USAGE = RunningCount(
-    "stream_options.continuous_usage_stats", "usage", "completion_tokens", ("prompt_tokens",)
-)
 _VLLM_TOKENIZE = TokenizeRoute("/tokenize", "prompt", (("add_special_tokens", False),))
 _SAMPLING = frozenset(
     """chat_template_kwargs ignore_eos include_stop_str_in_output logit_bias min_p min_tokens
@@ -30,7 +28,7 @@ ENGINES = (
         budget_refusal_hint="reasoning_config",
         history_fields=("reasoning", "reasoning_content"),
         tokenize=_VLLM_TOKENIZE,
-        running_count=_CONTINUOUS_USAGE,
+        running_count=USAGE_AS_RUNNING_COUNT,
         streamed_count_is_chunks=True,
         render=RenderRoute("/tokenize", "prompt", detokenize="/detokenize"),
         budget_advice="start vLLM with --reasoning-parser, and without speculative decoding",
@@ -41,7 +39,7 @@ ENGINES = (
         owned_by="sglang",
         budget_fields=("custom_params.thinking_budget",),
         tokenize=_VLLM_TOKENIZE,
-        running_count=_CONTINUOUS_USAGE,
+        running_count=USAGE_AS_RUNNING_COUNT,
         continues_inline=True,
         continues_with_thinking_on=True,
         render=RenderRoute("/tokenize", "text", omits=("add_generation_prompt",), detokenize="/detokenize"),
@@ -55,7 +53,7 @@ ENGINES = (
         budget_fields=("nvext.max_thinking_tokens",),
         rejects=FOREIGN_CONTAINERS,
         extensions=_SAMPLING | {"nvext", "guided_json", "guided_regex", "guided_choice", "guided_grammar"},
-        running_count=_CONTINUOUS_USAGE,
+        running_count=USAGE_AS_RUNNING_COUNT,
         budget_advice="use a Dynamo worker that honours nvext.max_thinking_tokens",
         usage_advice="Dynamo reports reasoning_tokens from 1.5, with --dyn-reasoning-parser",
     ),
@@ -105,7 +103,7 @@ ENGINES = (
         rejects=("nvext", *FOREIGN_CONTAINERS),
         extensions=_SAMPLING,
         tokenize=TokenizeRoute("/_internal/tokenize", "prompt", names_model=False),
-        running_count=_CONTINUOUS_USAGE,
+        running_count=USAGE_AS_RUNNING_COUNT,
         can_continue=False,
         budget_advice="start trtllm-serve with --reasoning_parser",
     ),

@@ -37,7 +37,7 @@ def collector(pieces: list[str]) -> Repeater:
     return collect
 
 
-def _discard(_count: bytes, _literal: bytes, _token: str) -> bytes:
+def discard(_count: bytes, _literal: bytes, _token: str) -> bytes:
     return b""
 
 
@@ -85,7 +85,7 @@ class Parts:
         if delta.calls:
             return self._call_repeater(delta.calls[0])
         if delta.reasoning and not self._shows_reasoning:
-            return _discard
+            return discard
         part = self._open.get("text" if delta.text else "reasoning")
         return part.repeater() if part else None
 

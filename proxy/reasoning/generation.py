@@ -28,11 +28,11 @@ from proxy.reasoning.ending import OUT_OF_TOKENS, ending_of, failed, has_finishe
 from proxy.reasoning.estimate import chunk_tokens
 from proxy.reasoning.forms import Form, Style
 from proxy.reasoning.plan import Plan
-from proxy.reasoning.repeats import Pattern, around_token
+from proxy.reasoning.repeats import Run
 from proxy.reasoning.rules import Decision
+from proxy.reasoning.shortcut import Shortcut
 from proxy.reasoning.watch import ChunkCounter, Watch
 
-_MOST_UNUSED_PATTERNS = 8
 _BYTES_AROUND_A_TOKEN = 512  # the id, the model and the like, which every chunk repeats and no writer keeps
 
 
@@ -59,8 +59,7 @@ class Generation:
         self._writer = writer
         self._max_event_bytes = max_event_bytes
         self._count_chunk = count_chunk
-        self._pattern: Pattern | None = None
-        self._unused_patterns = 0
+        self._run: Run | None = None
         self._mid_frame = False
         self._began = False  # a chunk has reached the writer
         self._decision: Decision | None = None  # the cut that is being considered, or was made
@@ -94,12 +93,8 @@ class Generation:
     def feed(self, data: bytes) -> bytes:
         """Take bytes of an event stream, and return what the client should get now."""
         # A read is nearly always one frame, and a frame nearly always a repeat.
-        try:
-            if self._pattern and not self._mid_frame and (repeated := self._pattern.take(data)) is not None:
-                self._unused_patterns = 0
-                return repeated
-        except ApiError as error:
-            return self._end_call(error)
+        if (run := self._run) and not self._mid_frame and (repeated := run.take(data)) is not None:
+            return repeated
         return self._read(iter(self.call.parser.feed(data)))
 
     def feed_end(self) -> bytes:
@@ -166,12 +161,16 @@ class Generation:
         self._first = self._add_call(Call.first(plan, self._max_event_bytes))
 
     def _add_call(self, call: Call) -> Call:
-        self.call, self._pattern, self._mid_frame = call, None, False
+        self.call, self._mid_frame = call, False
+        self._shortcut = Shortcut(
+            call.reader, self.plan.dialect.running_count, self._max_event_bytes, self._clock
+        )
         self.calls.append(call)
         self._enter(State.TO_SEND)
         return call
 
     def _end_call(self, error: ApiError | None = None) -> bytes:
+        self._end_run()
         call, error = self.call, error and error.bare()
         if error and not self._began and not call.form and (blamed := self.plan.blamed_by(error)):
             self._start(self.plan.without(blamed))
@@ -202,6 +201,7 @@ class Generation:
 
     def _continue_with(self, form: Form) -> bytes:
         is_the_cut, spent = self.call is self._first, self._watch.spent
+        self._watch.rules = []
         request = second_request(self.plan, form, self._kept_thought(), self.style, spent)
         self._add_call(Call.second(self.plan, self._max_event_bytes, request, form, spent))
         return self._mark_the_cut() if is_the_cut else b""
@@ -252,8 +252,7 @@ class Generation:
         return b"".join(out)
 
     def _frame(self, raw: bytes, payload: bytes) -> bytes:
-        if self._pattern and (repeated := self._pattern.take(raw)) is not None:
-            self._unused_patterns = 0
+        if self._run and (repeated := self._run.take(raw)) is not None:
             return repeated
         if not payload:
             return self._writer.comment(raw) if self._began and raw.strip() else b""
@@ -263,16 +262,16 @@ class Generation:
         return self._chunk(raw, payload, whole=False)
 
     def _chunk(self, raw: bytes, payload: bytes, whole: bool) -> bytes:
+        size = self._end_run()
         try:
             body = unlisted(loads(payload))
         except ValueError:
             body = None
         if type(body) is not dict:
             raise bad_gateway("The backend sent something that is not a JSON object.")
-        self._pattern = None
         chunk = self.call.reader.decode(body, raw, whole)
         if self._hold and not whole:
-            self._hold(_size_to_hold(chunk, payload))
+            self._hold(size + _size_to_hold(chunk, payload))
         return self._take_second(chunk) if self.call.form else self._take_first(chunk)
 
     def _take_first(self, chunk: Chunk) -> bytes:
@@ -285,13 +284,16 @@ class Generation:
             if self.plan.policy.cut_notice and watch.backend_just_cut and self.style.field:
                 out = self._mark_the_cut()
         self.call.reader.record(chunk)
+        self._shortcut.find_shape(chunk)
         return out + self._write(chunk)
 
     def _take_second(self, chunk: Chunk) -> bytes:
         """Chunks are withheld until one shows whether the model answers or thinks again."""
         call = self.call
-        stitch(chunk, self._first.reader.head)
         call.reader.record(chunk)
+        if not call.on_trial:
+            self._shortcut.find_shape(chunk)
+        stitch(chunk, self._first.reader.head)
         if not call.on_trial:
             return self._write(chunk)
         call.withheld.append(chunk)
@@ -312,28 +314,17 @@ class Generation:
             self.on_first_token(self)
             self.on_first_token = None
         out = self._writer.write(chunk)
-        self._pattern = self._pattern_of(chunk)
+        if chunk.shape and not self.on_first_token:
+            self._run = self._shortcut.start(chunk, self._writer, self._watch)
         return out
 
-    def _pattern_of(self, chunk: Chunk) -> Pattern | None:
-        """Where every frame differs in more than its token, as with logprobs, it soon stops looking."""
-        if not chunk.raw or chunk.whole or self._unused_patterns > _MOST_UNUSED_PATTERNS or self._watch.rules:
-            return None
-        if self.on_first_token or not (field := self.call.reader.token_field(chunk)):
-            return None
-        self._unused_patterns += 1
-        delta = chunk.deltas[0]
-        choice = self.call.reader.choices[delta.index]
-        count, hold = choice.add_answer if delta.text else choice.add_reasoning, self._hold
-
-        def tally(token: str) -> None:
-            if hold:
-                hold(len(token))
-            count([token])
-
-        if (write := self._writer.repeater(chunk)) and (around := around_token(chunk, field)):
-            return Pattern(*around, tally, write, self._max_event_bytes)
-        return None
+    def _end_run(self) -> int:
+        """Returns the size of the text that it let through."""
+        run, self._run = self._run, None
+        if run is None:
+            return 0
+        self._shortcut.catch_up(run, self._watch)
+        return sum(map(len, run.tokens))
 
     def _remove_running_count(self, chunk: Chunk) -> None:
         """Remove it if the client did not ask for it. After a cut, it would cover only the second call."""

@@ -4,6 +4,7 @@ import re
 from functools import partial
 
 from proxy.core.events import CutReason
+from proxy.reasoning.repeats import Allowance
 from proxy.reasoning.rules import Decision, Thought
 
 _LONGEST_RUN = 2000  # characters, like the rest
@@ -34,6 +35,9 @@ class LoopRule:
         self._pieces_in_tail = len(thought.pieces)
         run = _run_that_ends(self._tail + text)
         return Decision(self.reason, partial(_with_one_copy, run=run)) if run else None
+
+    def narrow(self, allowance: Allowance, thought: Thought, count: int | None) -> None:
+        allowance.size = min(allowance.size, self._next_check - thought.chars)
 
 
 def _run_that_ends(text: str) -> int | None:

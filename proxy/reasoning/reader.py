@@ -1,10 +1,12 @@
 """Reading one backend call: each JSON body becomes a Chunk, and a tally is kept."""
 
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from proxy.core.codec import Json, object_in
 from proxy.core.events import Chunk, Delta, identity, own_chunk
+from proxy.core.frame_shape import TokenPath
 from proxy.core.sse import SseParser
 from proxy.dialects.errors import error_in
 from proxy.dialects.finishes import words_in
@@ -109,19 +111,41 @@ class CallReader:
             if not choice.splitter.finished:
                 choice.closing = choice.splitter.closing()
 
-    def token_field(self, chunk: Chunk) -> str | None:
-        """The field of a chunk that is one plain token, if any other token there would be read alike."""
-        if len(chunk.deltas) != 1 or chunk.usage:
+    def token_in(self, chunk: Chunk) -> tuple[TokenPath, str] | None:
+        """The one token of a recorded chunk and its place, if any other there would be read alike."""
+        if len(chunk.deltas) != 1 or (delta := chunk.deltas[0]).finish:
             return None
-        delta = chunk.deltas[0]
-        choice = self.choices[delta.index]
-        filled = [name for name, value in delta.message.items() if value and name != "role"]
-        if len(filled) != 1 or delta.finish or type(delta.message[filled[0]]) is not str:
+        choice, message = self.choices[delta.index], delta.message
+        filled = [name for name, value in message.items() if value and name != "role"]
+        if filled == ["tool_calls"] and len(delta.calls) == 1 and choice.splitter.finished:
+            arguments = delta.calls[0].arguments
+            continues = choice.tool_calls and choice.tool_calls.continued_by(delta.calls[0])
+            return (
+                (("tool_calls", 0, "function", "arguments"), arguments) if arguments and continues else None
+            )
+        if len(filled) != 1 or type(token := message[name := filled[0]]) is not str:
             return None
-        is_answer = (
-            filled == ["content"] and choice.splitter.finished and delta.text == delta.message["content"]
-        )
-        return filled[0] if is_answer or filled == [choice.reasoning_field] else None
+        if name == "content" and choice.splitter.finished:
+            return (((name,), token)) if delta.text == token else None
+        is_inline = name == "content" and choice.source == INLINE and not choice.splitter.partial
+        is_reasoning = (is_inline or name == choice.source) and delta.reasoning == token
+        return ((name,), token) if is_reasoning and choice.has_reasoned else None
+
+    def tag_start(self, chunk: Chunk) -> str:
+        """The character with which a token like this chunk's could begin to close a think block."""
+        splitter = self.choices[chunk.deltas[0].index].splitter
+        return splitter.tags.closing[0] if splitter.inside and chunk.token_path == ("content",) else ""
+
+    def record_run(self, delta: Delta, tokens: list[str], usage: Json | None) -> None:
+        """Count tokens that each stood where this delta's did."""
+        choice, self.usage = self.choices[delta.index], usage or self.usage
+        if delta.reasoning:
+            choice.add_reasoning(tokens)
+        elif delta.text:
+            choice.add_answer(tokens)
+        else:
+            for token in tokens:
+                choice.add_to_call(replace(delta.calls[0], arguments=token))
 
     def held_back(self) -> Iterator[Chunk]:
         """What might have become a tag, had the call not broken off."""

@@ -1,51 +1,96 @@
-"""Most frames of a stream are the one before with another token in it. Those need no parsing."""
+"""The shortcut that makes a token cheap. Most frames are the one before with another token in it.
 
+After a frame with one plain token has gone the full way, through the reader, the rules and the writer,
+each of those says what it would do with more frames of that shape:
+
+- the reader says which tokens it would take just the same (none that could begin a think tag);
+- the rules say how far the reasoning can go before they must look again;
+- the writer gives a function that makes the client's bytes.
+
+A `Run` then takes such frames without parsing them, and only collects their tokens. Any other frame, and
+any frame past the allowance, ends the run: the reader and the watch catch up on its tokens all at once,
+and that frame goes the full way. So a run can never make a decision, and cannot make a wrong one.
+"""
+
+import math
 from collections.abc import Callable
+from dataclasses import dataclass
 
-import orjson
+from orjson import JSONDecodeError, loads
 
-from proxy.core.codec import dumps, object_in
+from proxy.core.codec import Json
 from proxy.core.events import Chunk, Repeater
+from proxy.core.frame_shape import FrameShape
 
-_PROBE = "\0probe"
+_LF, _CR = b"\n\r"
 
 
-class Pattern:
-    """A frame with a hole where its token was, and what to do with the next token in that hole."""
+@dataclass(slots=True)
+class Allowance:
+    """How far a run may go."""
 
-    __slots__ = ("_after", "_before", "_max_bytes", "_tally", "_write")
+    # Bytes of tokens. A text has no more characters than bytes, and no more tokens either.
+    # This much keeps a run's list short, and costs one full frame in some hundreds.
+    size: float = 2048
+    count: float = math.inf  # the highest running count
+    until: float = 0.0  # a time on the clock, or 0 for no limit
+
+
+class Run:
+    __slots__ = (
+        *("_after", "_before", "_between", "_clock", "_count", "_count_name", "_end", "_highest_count"),
+        *("_longest_frame", "_room", "_start", "_tag_start", "_until", "_write", "counts", "first", "tokens"),
+    )
 
     def __init__(
-        self, before: bytes, after: bytes, tally: Callable[[str], None], write: Repeater, max_bytes: int
+        self,
+        first: Chunk,
+        shape: FrameShape,
+        write: Repeater,
+        allowance: Allowance,
+        *,
+        count: tuple[str, int] | None,
+        tag_start: str,
+        longest_frame: int,
+        clock: Callable[[], float],
     ) -> None:
-        self._before, self._after = before, after
-        self._tally, self._write = tally, write
-        self._max_bytes = max_bytes
+        """`count` has the name of the running count's number, and its value in the `first` chunk."""
+        self.first = first
+        self.tokens: list[str] = []
+        self.counts: Json | None = None  # the running count's object in the last frame
+        # With the quotes of the token in these, whatever parses between them is one string.
+        self._before, self._between, self._after = shape.before + b'"', b'"' + shape.between, shape.after
+        self._start, self._end = len(shape.before), len(shape.between)
+        self._write, self._tag_start, self._longest_frame = write, tag_start, longest_frame
+        self._room, self._highest_count, self._until = allowance.size, allowance.count, allowance.until
+        self._count_name, self._count = count or ("", 0)
+        self._clock = clock
 
     def take(self, raw: bytes) -> bytes | None:
-        """What the client should get for a frame that fits. None, with nothing done, for any other."""
-        before, after = self._before, self._after
-        if not (raw.startswith(before) and raw.endswith(after)) or len(raw) > self._max_bytes:
+        """What the client should get for a frame of this run. None, with nothing done, for any other."""
+        if not raw.startswith(self._before) or len(raw) > self._longest_frame:
             return None
-        # The hole is between quotes, so whatever parses is one string and nothing else.
-        literal = raw[len(before) - 1 : 1 - len(after)]
         try:
-            token = orjson.loads(literal)
-        except orjson.JSONDecodeError:
+            if after := self._after:
+                head, _, count = raw.rpartition(self._between)
+                literal, count = raw[self._start : len(head) + 1], count[: -len(after)]
+                counts = loads(count)
+                number = counts[self._count_name]
+                is_next = type(number) is int and self._count < number <= self._highest_count
+                if not (is_next and raw.endswith(after)) or _LF in count or _CR in count:
+                    return None
+            elif raw.endswith(self._between):
+                literal, count, counts, number = raw[self._start : -self._end], b"", None, 0
+            else:
+                return None
+            token: str = loads(literal)
+        except (JSONDecodeError, LookupError, TypeError):
             return None
-        if not token:
+        room = self._room - len(literal)
+        if not token or room < 0 or (self._tag_start and self._tag_start in token):
             return None
-        self._tally(token)
-        return self._write(raw, literal, token)
-
-
-def around_token(chunk: Chunk, field: str) -> tuple[bytes, bytes] | None:
-    """A chunk's bytes up to its token's opening quote, and from the closing one."""
-    delta = chunk.deltas[0]
-    before, found, after = (chunk.raw or b"").rpartition(dumps(delta.message[field]))
-    if not found or not before.startswith(b"data:"):
-        return None
-    # The same string might stand elsewhere in the frame, so see where another one lands.
-    probed = object_in(before[5:] + dumps(_PROBE) + after) or {}
-    lands = probed.get("choices") == [delta.choice | {"delta": delta.message | {field: _PROBE}}]
-    return (before + b'"', b'"' + after) if lands else None
+        if self._until and self._clock() >= self._until:
+            return None
+        self._room, self._count, self.counts = room, number, counts
+        self.tokens.append(token)
+        return self._write(count, literal, token)

@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import Protocol
 
 from proxy.core.events import CutReason
+from proxy.reasoning.repeats import Allowance
 
 _SPACE_AROUND_A_LINE = 8  # characters
 
@@ -30,6 +31,9 @@ class Rule(Protocol):
     def judge(self, thought: Thought, text: str, tokens: float) -> Decision | None:
         """Whether to cut before `text`, which would bring the thought to `tokens`."""
 
+    def narrow(self, allowance: Allowance, thought: Thought, count: int | None) -> None:
+        """Lower an allowance to what could pass without a judgement. `count` is the latest running count."""
+
 
 class BudgetRule:
     """Cuts at the first token too many, which spares a reply that ends right on its budget."""
@@ -47,6 +51,13 @@ class BudgetRule:
         if tokens <= self._cut_after or straddles or (self._line and self._is_closing_line(thought, text)):
             return None
         return Decision(self.reason)
+
+    def narrow(self, allowance: Allowance, thought: Thought, count: int | None) -> None:
+        left = self._cut_after - thought.tokens
+        if count is None or left <= 0:
+            allowance.size = min(allowance.size, left)
+        else:
+            allowance.count = count + left
 
     def _is_closing_line(self, thought: Thought, text: str) -> bool:
         """Whether the backend has cut the reasoning itself, and is writing the line that ends it."""
@@ -74,3 +85,6 @@ class TimeRule:
         if self._deadline is None:
             self._deadline = self._clock() + self._seconds
         return Decision(self.reason) if self._clock() >= self._deadline else None
+
+    def narrow(self, allowance: Allowance, thought: Thought, count: int | None) -> None:
+        allowance.until = self._deadline or 0.0

@@ -9,8 +9,10 @@ from collections.abc import Callable
 from proxy.core.codec import Json
 from proxy.core.events import Chunk, Delta
 from proxy.core.fields import count_at
+from proxy.reasoning.choice import MOST_KEPT
 from proxy.reasoning.loops import LoopRule
 from proxy.reasoning.plan import Plan
+from proxy.reasoning.repeats import Allowance
 from proxy.reasoning.rules import BudgetRule, Decision, Rule, Thought, TimeRule
 
 ChunkCounter = Callable[[str], float]
@@ -69,11 +71,33 @@ class Watch:
                 if decision := self._ask_rules(delta.reasoning, tokens):
                     self._counts = self._counts or counts
                     return decision
-                self.thought.pieces.append(delta.reasoning)
-                self.thought.chars += len(delta.reasoning)
-                self.thought.tokens = tokens
+                self._let_through([delta.reasoning], tokens)
         self._counts = counts or self._counts
         return None
+
+    def allowance(self, delta: Delta, count: int | None) -> Allowance:
+        """How far more deltas like this one, which has just been let through, can go without a judgement."""
+        allowance = Allowance()
+        if delta.reasoning:
+            for rule in self.rules:
+                rule.narrow(allowance, self.thought, count)
+        elif self.rules and not self.answer_began:
+            allowance.size = 0  # this was only whitespace, and the next may begin the answer
+        return allowance
+
+    def count_run(self, pieces: list[str], counts: Json | None) -> None:
+        """Count reasoning that an allowance let through. `counts` is the last of its running counts."""
+        thought, self._counts = self.thought, counts or self._counts
+        if counts and self._running and pieces:
+            total = counts[self._running.generated] - (self._opening or 0)
+            self._let_through(pieces, max(total, thought.tokens + len(pieces)))
+        else:
+            self._let_through(pieces, sum(map(self._count_chunk, pieces), thought.tokens))
+
+    def _let_through(self, pieces: list[str], tokens: float) -> None:
+        self.thought.pieces += pieces
+        self.thought.chars += sum(map(len, pieces))
+        self.thought.tokens = tokens
 
     def _note_answer(self, delta: Delta) -> None:
         if not (self.answer_began or delta.finish or delta.reasoning) and self.thought.pieces:
@@ -86,6 +110,8 @@ class Watch:
         self.rules = [rule for rule in self.rules if self._plan.is_strict and rule.reason == "budget"]
 
     def _ask_rules(self, text: str, tokens: float) -> Decision | None:
+        if self.thought.chars >= MOST_KEPT:
+            self.rules = []  # no backend would take so long a thought back
         if self._plan.cap is not None and self.spent >= self._plan.cap:
             return None  # a second call would have no tokens left to answer with
         return next(filter(None, (rule.judge(self.thought, text, tokens) for rule in self.rules)), None)

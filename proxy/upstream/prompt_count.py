@@ -7,7 +7,7 @@ from proxy.dialects.dialect import TokenizeRoute
 from proxy.protocols.chat.fold import ChatFold
 from proxy.protocols.translation import set_cap
 from proxy.reasoning.budget import BudgetPolicy
-from proxy.reasoning.plan import respell
+from proxy.reasoning.spelling import respell
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import NO_SUCH_ROUTE
 

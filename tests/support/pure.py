@@ -1,6 +1,8 @@
 """The pure pipeline, driven by hand: a request and a backend's bytes in, a client's bytes out."""
 
+import time
 from dataclasses import dataclass
+from unittest import mock
 
 import pytest
 
@@ -20,6 +22,7 @@ from proxy.reasoning.continuation import Options
 from proxy.reasoning.forms import usual_forms
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.plan import make_plan
+from proxy.reasoning.shortcut import Shortcut
 from tests.support.wire import HI, events_in
 
 CLOSING = BudgetPolicy().closing_line
@@ -90,9 +93,9 @@ def run_now(coroutine):
     return stop.value.value
 
 
-def drive(planned, writer, replies, tokenizer=None, offered=None):
+def drive(planned, writer, replies, tokenizer=None, offered=None, clock=time.monotonic):
     link = ScriptedLink(replies, tokenizer, offered)
-    outcome = run_now(loop.drive(Generation(planned, writer, 1 << 24), link))
+    outcome = run_now(loop.drive(Generation(planned, writer, 1 << 24, clock=clock), link))
     return Transcript(link.sent, outcome, link.out)
 
 
@@ -139,3 +142,8 @@ def respond(*replies, dialect="generic", stream=True, **fields):
 
 def count_words(text):
     return len(text.split())
+
+
+def without_shortcut():
+    """In this context, every frame goes the full way."""
+    return mock.patch.object(Shortcut, "find_shape", lambda *_: None)

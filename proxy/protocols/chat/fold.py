@@ -5,10 +5,11 @@ from itertools import groupby
 from typing import Any, cast
 
 from proxy.core.codec import Json, dumps
-from proxy.core.events import BLOCK_FIELDS, Chunk, Delta, Outcome
+from proxy.core.events import BLOCK_FIELDS, Chunk, Delta, Outcome, Repeater
 from proxy.core.tool_calls import ToolCall, ToolCalls
 from proxy.protocols.backend_state import Blocks
 from proxy.protocols.chat.hiding import hide_reasoning
+from proxy.protocols.parts import collector, discard
 from proxy.reasoning.extraction import text_of
 
 _LABELS = frozenset({"role", "id", "type", "name"})  # repeated in chunks, where other strings continue
@@ -76,8 +77,24 @@ class ChatFold:
     def comment(self, raw: bytes) -> bytes:
         return b""
 
-    def repeater(self, chunk: Chunk) -> None:
-        return None
+    def repeater(self, chunk: Chunk) -> Repeater | None:
+        delta = chunk.deltas[0]
+        choice = self._choices[delta.index]
+        # A list such as logprobs grows with every chunk, and a running count that stays is the latest.
+        adds_more = any(
+            isinstance(value, list | dict) and value
+            for name, value in delta.choice.items()
+            if name != "delta"
+        )
+        if adds_more or (chunk.count_key != "usage" and chunk.count_key in chunk.body):
+            return None
+        if delta.calls:
+            call = choice.tool_calls.continued_by(delta.calls[0])
+            return collector(call.pieces) if call else None
+        if self._hides and delta.reasoning:
+            return discard
+        name = str(chunk.token_path[0])
+        return collector(cast(list[str], choice.content) if name == "content" else choice.message[name])
 
     def completion(self, outcome: Outcome) -> Json:
         if self._original:

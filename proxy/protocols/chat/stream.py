@@ -1,7 +1,8 @@
 """A chat reply for a client that streams. Frames go out as their own bytes wherever they can."""
 
-from proxy.core.codec import Json
+from proxy.core.codec import Json, loads
 from proxy.core.events import Chunk, Delta, Outcome, Repeater, identity
+from proxy.core.frame_shape import FrameShape
 from proxy.core.sse import DONE, Keepalive, frame
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.chat.request import ChatFields
@@ -22,11 +23,16 @@ class ChatStream:
         self._hides = fields.hides_reasoning
         self._terminal_event = terminal_event
         self._keepalive = Keepalive()
+        self._latest = b""  # what the last chunk became
         self._first: Json = {}
         self._held: Chunk | None = None  # it may have the final usage, which may need repair
         self._sent_usage: Json | None = None
 
     def write(self, chunk: Chunk) -> bytes:
+        self._latest = self._write(chunk)
+        return self._latest
+
+    def _write(self, chunk: Chunk) -> bytes:
         if not self._first.get("id"):
             self._first = chunk.body
         self._keepalive.notice(chunk.raw or b"")
@@ -46,7 +52,27 @@ class ChatStream:
         return raw
 
     def repeater(self, chunk: Chunk) -> Repeater | None:
-        return None if self._held or not chunk.raw else _own_bytes
+        # What this chunk became is a pattern only if no other chunk is held, or went out with it.
+        if self._held or self._latest.count(b"\n\n") > 1:
+            return None
+        count_key = chunk.count_key if chunk.count_key in chunk.body else None
+        if self._hides and chunk.deltas[0].reasoning:
+            sent = self._latest
+            return None if count_key and sent else lambda _count, _literal, _token: sent
+        # An edited chunk goes out in a shape of its own, such as with no running count or another model.
+        shape = (
+            chunk.shape
+            if chunk.raw
+            else FrameShape.of(self._latest, chunk.token_path, chunk.token, count_key)
+        )
+        if not (shape and count_key == "usage"):
+            return shape.fill if shape else None
+
+        def fill_and_note_usage(count: bytes, literal: bytes, _token: str) -> bytes:
+            self._sent_usage = loads(count)
+            return shape.fill(count, literal)
+
+        return fill_and_note_usage
 
     def heartbeat(self) -> bytes:
         return self._keepalive.comment
@@ -111,10 +137,6 @@ class ChatStream:
 
 def _is_empty(delta: Delta) -> bool:
     return not any(value for name, value in delta.message.items() if name != "role")
-
-
-def _own_bytes(raw: bytes, literal: bytes, token: str) -> bytes:
-    return raw
 
 
 def _usage_holders(chunk: Chunk) -> list[Json]:
