@@ -55,6 +55,17 @@ def test_a_file_as_windows_saves_it_reads_like_a_clean_one(load):
         (f"{UPSTREAM}store: mysql://x", "store: should be none"),
         (f"{UPSTREAM}port: 1\nport: 2", "`port` is set twice"),
         (f"{UPSTREAM}demo: true", "cannot be used together"),
+        (f"{UPSTREAM}effort_budgets: low", "effort_budgets: should be `standard`, or"),
+        (f"{UPSTREAM}keys: {{a: {{max_budget: 1}}}}", "keys.a: needs `key`"),
+        (f"{UPSTREAM}keys: {{a: sk-1}}", "keys.a: should hold `name: value` lines"),
+        (f"{UPSTREAM}keys: {{a: {{key: k}}, b: {{key: k}}}}", "keys.b is the same key as keys.a"),
+        (f"{UPSTREAM}aliases: {{a: {{modle: m}}}}", "aliases.a.modle: not a setting"),
+        (f"{UPSTREAM}aliases: {{a: {{model: m@think-5}}}}", "aliases.a: an alias takes no @think- suffix"),
+        (f"{UPSTREAM}aliases: {{a: {{model: b}}, b: {{model: m}}}}", "aliases.a: `b` is another alias"),
+        (
+            "upstreams: [{url: 'http://a', models: [x]}]\naliases: {a: {model: m}}",
+            "aliases.a: no upstream serves `m`",
+        ),
         ("upstream: localhost:8000", "upstream: should be a URL"),
         ("upstreams: [{ulr: 'http://a'}]", "upstreams[0].ulr: not a setting"),
         ("upstreams: [{url: 'http://a', key_env: NO_SUCH_VARIABLE}]", "NO_SUCH_VARIABLE, which is not set"),
@@ -98,3 +109,18 @@ def test_the_command_line():
     assert "--max-budget" in runner.invoke(main, ["serve", "--help"]).output
     refusal = runner.invoke(main, ["serve", "--demo", "--heartbeat", "0"])
     assert (refusal.exit_code, refusal.output) == (1, "Error: --heartbeat: Input should be greater than 0\n")
+
+
+def test_choices_ignore_letter_case(load):
+    settings = load(
+        f"{UPSTREAM}dialect: LlamaCpp\nresponses: Relay\nlog_level: INFO\ncut_by: Thinkgate\nstore: None"
+    )
+    chosen = (settings.dialect, settings.responses, settings.log_level, settings.cut_by, settings.store)
+    assert chosen == ("llamacpp", "relay", "info", "thinkgate", "none")
+
+
+def test_the_team_example_loads(monkeypatch):
+    monkeypatch.setenv("SEARCH_KEY", "a")
+    monkeypatch.setenv("RESEARCH_KEY", "b")
+    settings = load_settings({}, EXAMPLES / "team.yaml")
+    assert (settings.keys["search"].secret, settings.effort_budgets["high"]) == ("a", 16384)

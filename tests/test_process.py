@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import json
+import signal
 import socket
 import subprocess
 import urllib.request
@@ -112,3 +113,32 @@ async def test_after_kill_9_every_acknowledged_response_is_there(serve, session,
     url = serve(store=store).url
     assert len(seen) >= 100
     assert [await (await session.get(f"{url}{RESPONSES}/{each['id']}")).json() for each in seen] == seen
+
+
+@pytest.mark.parametrize("workers, is_watched", [(1, False), (2, False), (1, True)])
+async def test_a_reload_reaches_every_worker_and_its_replacement(
+    serve, session, tmp_path, workers, is_watched
+):
+    config, log = tmp_path / "c.yaml", tmp_path / "log"
+    config.write_text(f"watch_config: {is_watched}\ndefault_budget: 1")
+    process = serve("--config", config, "--workers", workers, log=log)
+
+    def reload(budget, said):
+        config.write_text(f"watch_config: {is_watched}\ndefault_budget: {budget}")
+        if not is_watched:
+            process.send_signal(signal.SIGHUP)
+        wait_until(lambda: said in log.read_text(), said, 20)
+
+    async def budget():
+        async with session.post(process.url + RESPONSES, json=ASK, headers={"Connection": "close"}) as reply:
+            return final_response(events_in(await reply.read()))["thinkgate"]["budget"]
+
+    reload("plenty", "were not reloaded")
+    assert await budget() == 1
+    reload(2, "settings reloaded")
+    async with asyncio.timeout(20):
+        while set(await asyncio.gather(*(budget() for _ in range(12)))) != {2}:
+            pass
+    for worker in psutil.Process(process.pid).children():
+        worker.kill()
+    assert await budget() == 2
