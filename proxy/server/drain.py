@@ -2,6 +2,7 @@
 
 import asyncio
 import contextlib
+from collections.abc import Callable
 from typing import Any
 
 from proxy.core.errors import ApiError
@@ -15,28 +16,36 @@ def shutting_down() -> ApiError:
 
 
 class Deadline:
-    """A `with` block on this is interrupted by a 503 when the deadline passes."""
+    """A `with` block on this ends with the `error` when the deadline passes. The `outer` one applies too."""
 
-    def __init__(self) -> None:
+    def __init__(
+        self, error: Callable[[], ApiError] = shutting_down, outer: "Deadline | None" = None
+    ) -> None:
+        self._error, self._outer = error, outer
         self._passed = False
         self._inside: set[asyncio.Task[Any] | None] = set()
 
     def __enter__(self) -> None:
         if self._passed:
-            raise shutting_down()
+            raise self._error()
+        if self._outer:
+            self._outer.__enter__()
         self._inside.add(asyncio.current_task())
 
     def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
         task = asyncio.current_task()
         self._inside.discard(task)
+        if self._outer:
+            self._outer.__exit__(kind)
         # If the task was cancelled for another reason too, such as its client leaving, that stands.
         if self._passed and kind is asyncio.CancelledError and task and not task.uncancel():
-            raise shutting_down() from None
+            raise self._error() from None
 
     def expire(self) -> None:
-        self._passed = True
-        for task in filter(None, self._inside):
-            task.cancel()
+        if not self._passed:
+            self._passed = True
+            for task in filter(None, self._inside):
+                task.cancel()
 
 
 class Drain:
@@ -44,9 +53,9 @@ class Drain:
         self.begun = False
         self.in_flight = 0
         self.deadline = Deadline()
-        self.store_deadline = (
-            Deadline()
-        )  # a little later, so that a reply that the first ended is still stored
+        # This passes a little later, so that a reply that the first ended is still stored.
+        self.store_deadline = Deadline()
+        self.on_begin: set[Callable[[], None]] = set()
         self.is_over = False
         self._idle = asyncio.Event()
 
@@ -60,6 +69,8 @@ class Drain:
 
     async def run(self, timeout: float) -> None:
         self.begun = True
+        for tell in list(self.on_begin):
+            tell()
         await self._wait(timeout)
         self.deadline.expire()
         await self._wait(_TIME_TO_STORE_S)

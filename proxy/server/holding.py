@@ -1,12 +1,43 @@
 """The bound on what a worker's requests hold in memory at once: `max_held_bytes`."""
 
+from collections import OrderedDict
+from typing import Protocol
+
 from proxy.core.errors import ApiError, bad_gateway
 
 
-class HeldBytes:
-    """The worker's total."""
+class Spare(Protocol):
+    """Something that is kept between requests, and given up when a request needs the room."""
 
-    total = 0
+    size: int
+
+    def discard(self) -> None:
+        """Let go of it. This must call `HeldBytes.remove_spare`."""
+
+
+class HeldBytes:
+    """The worker's total, and how much of that is spare."""
+
+    def __init__(self) -> None:
+        self.total = self.spare = 0
+        self._spares: OrderedDict[Spare, None] = OrderedDict()  # The one unused for longest comes first.
+
+    def add_spare(self, spare: Spare) -> None:
+        self._spares[spare] = None
+        self.total += spare.size
+        self.spare += spare.size
+
+    def note_use(self, spare: Spare) -> None:
+        self._spares.move_to_end(spare)
+
+    def remove_spare(self, spare: Spare) -> None:
+        del self._spares[spare]
+        self.total -= spare.size
+        self.spare -= spare.size
+
+    def trim_to(self, limit: int) -> None:
+        while self.total > limit and self._spares:
+            next(iter(self._spares)).discard()
 
 
 class Holding:
@@ -21,11 +52,13 @@ class Holding:
     def add(self, size: int) -> None:
         """Raises a 503 if there is no room. A turn that is alone always has room, or it could never run."""
         worker = self._worker
-        if worker.total + size > self._limit and worker.total > self._own:
+        needed = worker.total - worker.spare
+        if needed + size > self._limit and needed > self._own:
             message = f"thinkgate is holding its limit of {self._limit} bytes of requests and replies."
             raise ApiError(503, message, code="max_held_bytes", retry_after="1")
         worker.total += size
         self._own += size
+        worker.trim_to(self._limit)
 
     def add_reply(self, size: int) -> None:
         """Count more of a reply that has to be held until it ends."""

@@ -44,6 +44,7 @@ class Turn(ABC):
         self._cors = headers.cors(given, self.settings.cors_origins)
         self.reply_headers = CIMultiDict({headers.REQUEST_ID: self.record.request_id, **self._cors})
         self.holding = Holding(gateway.held, self.settings.max_held_bytes, self.settings.max_body_bytes)
+        self.deadline = gateway.drain.deadline  # Every wait on a backend happens inside this.
         self._is_running = False
 
     @abstractmethod
@@ -105,7 +106,7 @@ class Turn(ABC):
 
     def archive(self) -> Archive:
         owner = self.key.secret if self.key else next(iter(headers.credentials(self.client_headers)), "")
-        return Archive(self.gateway.store, owner, self.settings, self._hold_stored)
+        return Archive(self.gateway.store, owner, self.settings, self.hold_stored)
 
     def own_fault(self) -> ApiError:
         """Call this while handling an exception that is a bug in thinkgate."""
@@ -130,17 +131,16 @@ class Turn(ABC):
         self.reply_headers.update(headers.passed_on(given, same_body=same_body))
         self.reply_headers.update(self._cors)
 
-    async def pipeline(self, target: Target) -> Pipeline:
-        deadline = self.gateway.drain.deadline
+    async def pipeline(self, target: Target, *, translated: bool = False) -> Pipeline:
         caller = Caller(
             self.backend_headers(),
             self.record,
             self.query,
-            deadline,
+            self.deadline,
             self.adopt_headers,
             self.holding.add_reply,
         )
-        return await Pipeline.on(target.upstream, caller, target.policy)
+        return await Pipeline.on(target.upstream, caller, target.policy, translated=translated)
 
     async def deliver(
         self,
@@ -175,7 +175,8 @@ class Turn(ABC):
             cause = error.bare() if isinstance(error, ApiError) else self.own_fault()
             return Outcome(failed(cause), self.record.upstream_id)
 
-    def _hold_stored(self, raw: bytes) -> None:
+    def hold_stored(self, raw: bytes) -> None:
+        """Count JSON text from an earlier turn, before it is parsed."""
         counter = ValueCounter()
         counter.feed(raw)
         self.holding.add(weight(raw, counter.values))
