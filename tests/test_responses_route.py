@@ -25,7 +25,8 @@ async def test_the_strict_openai_client_accepts_every_shape(start_proxy, backend
     assert (stored.output_text, items.data[0].content[0].text) == ("x", "hi")
 
 
-async def test_a_websocket_upgrade_gets_426(proxy):
+async def test_a_websocket_upgrade_gets_426_where_the_socket_is_off(start_proxy):
+    proxy = await start_proxy(websocket=False)
     reply = await proxy.get(RESPONSES, headers={"Connection": "Upgrade", "Upgrade": "websocket"})
     assert reply.status == 426
 

@@ -38,8 +38,8 @@ class Archive:
         """Keep a response and the input of its own turn. Returns whether that worked."""
         assert self._store
         previous = response["previous_response_id"]
-        turn = {"input": for_storage(items, response["id"]), "output": response["output"]}
-        entry = Entry(previous and self._key(previous), dumps(turn), dumps(response | {"output": None}))
+        turn = pack_turn(response, items)
+        entry = Entry(previous and self._key(previous), turn, dumps(response | {"output": None}))
         try:
             if entry.size > self._settings.store_max_bytes:
                 raise StoreError("it is larger than store_max_bytes")
@@ -79,16 +79,16 @@ class Archive:
         if self._store and is_response_id(response_id):
             chain = await _available(self._store.chain(self._key(response_id), time.time(), most))
         if not chain:
-            raise _no_previous(f"There is no stored response `{response_id[:80]}`.{self._hint}")
+            raise no_previous(f"There is no stored response `{response_id[:80]}`.{self._hint}")
         if sum(len(turn) for _, turn in chain) > most:
             message = f"The conversation that ends in `{response_id}` is larger than {most} bytes."
             raise bad_request(message, "previous_response_id", CONTEXT_OVERFLOW)
         if missing := chain[-1][0]:
             earlier = missing.partition(":")[2]
-            raise _no_previous(f"`{response_id}` continues `{earlier}`, which has expired or was deleted.")
+            raise no_previous(f"`{response_id}` continues `{earlier}`, which has expired or was deleted.")
         for _, turn in chain:
             self._hold(turn)
-        return [item for _, turn in reversed(chain) for item in _items_of(turn)]
+        return [item for _, turn in reversed(chain) for item in items_of(turn)]
 
     async def resolve(self, items: Sequence[Json]) -> list[Json]:
         """The items, with each reference replaced by what it refers to."""
@@ -100,7 +100,7 @@ class Archive:
                 resolved.append(item)
                 continue
             if wanted not in known and (entry := await self._load(response_of(wanted) or "")):
-                known |= {stored["id"]: stored for stored in _items_of(entry.items)}
+                known |= {stored["id"]: stored for stored in items_of(entry.items)}
             if wanted not in known:
                 message = f"`{at}` is an item_reference to `{wanted[:80]}`, which is not stored.{self._hint}"
                 raise bad_request(message, f"{at}.id", "item_not_found")
@@ -126,12 +126,17 @@ class Archive:
         return entry
 
 
-def _items_of(turn: bytes) -> list[Json]:
+def pack_turn(response: Json, items: Sequence[Json]) -> bytes:
+    """A response's own input and its output, as they are kept."""
+    return dumps({"input": for_storage(items, response["id"]), "output": response["output"]})
+
+
+def items_of(turn: bytes) -> list[Json]:
     items = loads(turn)
     return [*items["input"], *items["output"]]
 
 
-def _no_previous(message: str) -> ApiError:
+def no_previous(message: str) -> ApiError:
     return bad_request(message, "previous_response_id", "previous_response_not_found")
 
 

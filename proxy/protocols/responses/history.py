@@ -1,5 +1,7 @@
 """Reads the items of a Responses input into a conversation."""
 
+from collections.abc import Sequence
+
 from proxy.core.codec import Json, dumps, object_in
 from proxy.core.errors import bad_request
 from proxy.core.fields import read_fields
@@ -26,6 +28,20 @@ _HOSTED_ITEMS = (
     "mcp_call",
     "mcp_list_tools",
 )
+CALLS = ("function_call", "custom_tool_call", "tool_search_call")
+RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
+
+
+def check_results_have_calls(history: Sequence[Json], items: Sequence[Json]) -> None:
+    """Raises a 400 for a function's result among the validated `items` that answers no call."""
+    made = {item.get("call_id") for item in (*history, *items) if item.get("type") in CALLS}
+    for position, item in enumerate(items):
+        call_id = item.get("type") == "function_call_output" and item.get("call_id")
+        if call_id and call_id not in made:
+            message = (
+                f"`input[{position}]` answers the call `{call_id[:80]}`, which is not in the conversation."
+            )
+            raise bad_request(message, f"input[{position}].call_id")
 
 
 class ItemReader:

@@ -26,12 +26,12 @@ _OWN_FIELDS = {
 } - {"chat_template_kwargs"}
 
 
-def read_response_request(body: Json) -> ResponseFields:
+def read_response_request(body: Json, *, needs_input: bool = True) -> ResponseFields:
     fields = read_fields(ResponseFields, body)
     for name, advice in _UNSUPPORTED.items():
         if body.get(name):
             raise bad_request(f"`{name}` is not supported: {advice}.", name, "unsupported_parameter")
-    if not (fields.input or fields.previous_response_id or fields.instructions):
+    if needs_input and not (fields.input or fields.previous_response_id or fields.instructions):
         raise bad_request("`input` is required.", "input", "missing_required_parameter")
     return fields
 

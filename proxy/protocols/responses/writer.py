@@ -22,7 +22,13 @@ class ResponseWriter:
     holds_reply = True
 
     def __init__(
-        self, response: Json, fields: ResponseFields, toolbox: Toolbox, framing: Framing = SSE_WITH_DONE
+        self,
+        response: Json,
+        fields: ResponseFields,
+        toolbox: Toolbox,
+        framing: Framing = SSE_WITH_DONE,
+        *,
+        is_warm_up: bool = False,
     ) -> None:
         self._response = response
         self._toolbox = toolbox
@@ -38,7 +44,8 @@ class ResponseWriter:
         self._call_ids: set[str] = set()
         # These wait in the emitter until there is a chunk or a heartbeat to send them with.
         self._events.emit("created", {"response": response})
-        self._events.emit("in_progress", {"response": response})
+        if not is_warm_up:
+            self._events.emit("in_progress", {"response": response})
 
     def write(self, chunk: Chunk) -> bytes:
         for delta in chunk.deltas:

@@ -6,7 +6,7 @@ This module leans on the internals of aiohttp's RequestHandler. tests/test_clien
 import asyncio
 import os
 import sys
-from typing import Any
+from typing import Any, Protocol, cast
 
 from aiohttp import web
 from aiohttp.http_exceptions import LineTooLong
@@ -21,6 +21,12 @@ from proxy.telemetry.logs import log
 _FILES_FOR_OTHER_USES = 64
 _MOST_CONNECTIONS = 16_384
 _MOST_BYTES_OF_UNFINISHED_HEADS = 32 * 1024 * 1024
+
+
+class Upgraded(Protocol):
+    """What reads a connection once it has become a WebSocket."""
+
+    def close_if_idle(self) -> bool: ...
 
 
 class Connections:
@@ -38,9 +44,7 @@ class Connections:
 
     def add(self, connection: "Connection") -> None:
         if len(self._open) >= self._most:
-            idle = next(iter(self._asking), None) or next((each for each in self._open if each.is_idle), None)
-            if idle:
-                self._close(idle)
+            self._make_room()
         self._open[connection] = None
         self.expect_head(connection, 0)
 
@@ -64,6 +68,16 @@ class Connections:
             waiting[0].cancel()
             self._head_bytes -= waiting[1]
 
+    def _make_room(self) -> None:
+        """An idle WebSocket goes last, because its client loses the responses that only it remembers."""
+        idle = (
+            next(iter(self._asking), None)
+            or next((each for each in self._open if each.is_idle), None)
+            or next((each for each in self._open if each.socket and each.socket.close_if_idle()), None)
+        )
+        if idle:
+            self._close(idle)
+
     def _close(self, connection: "Connection") -> None:
         self.remove(connection)
         connection.force_close()
@@ -80,6 +94,10 @@ class Connection(web.RequestHandler):
     @property
     def is_idle(self) -> bool:
         return self._waiter is not None and not self._waiter.done()
+
+    @property
+    def socket(self) -> Upgraded | None:
+        return cast(Upgraded | None, self._payload_parser)
 
     def connection_made(self, transport: asyncio.BaseTransport) -> None:
         super().connection_made(transport)

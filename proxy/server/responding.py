@@ -1,0 +1,94 @@
+"""Answering a Responses request by translation, over HTTP or a WebSocket alike."""
+
+import time
+from dataclasses import dataclass
+
+from proxy.core.codec import Json, dumps
+from proxy.core.errors import ApiError
+from proxy.core.events import Ending, Outcome
+from proxy.protocols.framing import SSE_WITH_DONE, Framing
+from proxy.protocols.responses.fields import ResponseFields
+from proxy.protocols.responses.ids import new_response_id
+from proxy.protocols.responses.request import translate
+from proxy.protocols.responses.resource import new_response
+from proxy.protocols.responses.tools import Toolbox
+from proxy.protocols.responses.writer import ResponseWriter
+from proxy.server.turn import Turn
+from proxy.server.unstored import Unstored
+from proxy.upstream.pipeline import Pipeline
+from proxy.upstream.pump import Sink
+
+_NOTHING_GENERATED = Outcome(Ending("completed"), usage={"prompt_tokens": 0, "completion_tokens": 0})
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A valid request, with everything that it refers to looked up."""
+
+    body: Json  # It has the backend's name for the model, and `fields` has the client's.
+    fields: ResponseFields
+    history: list[Json]
+    items: list[Json]
+    chat: Json
+    toolbox: Toolbox
+    may_be_stored: bool
+
+
+async def read_question(
+    turn: Turn, pipeline: Pipeline, body: Json, fields: ResponseFields, unstored: Unstored | None = None
+) -> Question:
+    archive, previous = turn.archive(), fields.previous_response_id
+    stored_id, recent = unstored.history(previous, turn.hold_stored) if unstored else (previous, [])
+    history = [*await archive.history(stored_id), *recent] if stored_id else recent
+    items = await archive.resolve(fields.input or [])
+    chat, toolbox = translate(body, fields, history, items, pipeline.dialect)
+    turn.record.dropped_tools = sorted(toolbox.dropped)
+    may_be_stored = archive.keeps and fields.store is not False and stored_id == previous
+    return Question(body, fields, history, items, chat, toolbox, may_be_stored)
+
+
+class Responder:
+    """Makes one Response. If that is not stored, it is kept in `unstored`, which only a socket has."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        pipeline: Pipeline,
+        question: Question,
+        framing: Framing = SSE_WITH_DONE,
+        unstored: Unstored | None = None,
+        *,
+        is_warm_up: bool = False,
+    ) -> None:
+        self._turn, self._pipeline, self._question, self._unstored = turn, pipeline, question, unstored
+        self._is_warm_up = is_warm_up
+        turn.record.response_id = response_id = new_response_id()
+        fields = question.fields
+        response = new_response(response_id, int(time.time()), question.body, fields, question.may_be_stored)
+        self._writer = ResponseWriter(response, fields, question.toolbox, framing, is_warm_up=is_warm_up)
+
+    async def respond(self) -> None:
+        if self._is_warm_up:
+            return await self._turn.outlet(streams=True).finish(await self._finish(_NOTHING_GENERATED))
+        heartbeat = self._writer.heartbeat if self._question.fields.stream else None
+        return await self._turn.deliver(self._generate, self._finish, heartbeat)
+
+    async def _generate(self, sink: Sink) -> Outcome:
+        return await self._pipeline.run(self._question.chat, self._writer, sink)
+
+    async def _finish(self, outcome: Outcome) -> bytes:
+        response = self._writer.conclude(outcome, int(time.time()))
+        previous, items = self._question.fields.previous_response_id, self._question.items
+        if response["store"] and not await self._saved(response, items):
+            self._turn.gateway.metrics.store_failures.inc()
+            response["store"] = False
+        if self._unstored and not response["store"] and not outcome.ending.error:
+            self._unstored.keep(response, previous, items, self._turn.settings)
+        return self._writer.finish(response) if self._question.fields.stream else dumps(response)
+
+    async def _saved(self, response: Json, items: list[Json]) -> bool:
+        try:
+            with self._turn.gateway.drain.store_deadline:
+                return await self._turn.archive().save(response, items)
+        except ApiError:
+            return False  # thinkgate is shutting down, and the ending matters more

@@ -1,0 +1,1 @@
+"""Responses over WebSocket: the upgrade, the frames, and the turns that one socket carries."""
