@@ -51,7 +51,7 @@ class ScriptedLink:
 
     def __init__(self, replies, tokenizer, offered):
         self.replies, self.tokenizer, self.offered = list(replies), tokenizer, offered
-        self.sent, self.out = [], b""
+        self.sent, self.out = [], bytearray()
 
     async def send(self, request):
         self.sent.append(request)
@@ -96,7 +96,7 @@ def run_now(coroutine):
 def drive(planned, writer, replies, tokenizer=None, offered=None, clock=time.monotonic):
     link = ScriptedLink(replies, tokenizer, offered)
     outcome = run_now(loop.drive(Generation(planned, writer, 1 << 24, clock=clock), link))
-    return Transcript(link.sent, outcome, link.out)
+    return Transcript(link.sent, outcome, bytes(link.out))
 
 
 def chat(

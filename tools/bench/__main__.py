@@ -17,25 +17,45 @@ from tests.support.process import free_port, started, wait_for_port
 from tests.support.wire import CHAT, RESPONSES
 from tools.bench import contestants
 from tools.bench.chart import bar_chart
-from tools.bench.loads import Loads, request
+from tools.bench.loads import MESSAGES, Loads, request
+from tools.bench.rules import loop_rule_cost
 
-PER_TOKEN = {"CPU per token, chat (us)": CHAT, "CPU per token, Responses (us)": RESPONSES}
+BUDGET = {"thinking_token_budget": 1024}  # the replies stay within it
+HEADLINE = "CPU per token, chat with a budget (us)"
+PER_TOKEN = {
+    HEADLINE: (CHAT, BUDGET),
+    "CPU per token, chat with no budget (us)": (CHAT, {}),
+    "CPU per token, Responses with a budget (us)": (RESPONSES, BUDGET),
+}
+RUNNING_COUNTS = {"stream_options": {"include_usage": True, "continuous_usage_stats": True}}
+FEATURES = {
+    "no budget": (CHAT, {}),
+    "a budget": (CHAT, BUDGET),
+    "a cut": (CHAT, {"thinking_token_budget": 72}),
+    "running counts for the client": (CHAT, BUDGET | RUNNING_COUNTS),
+    "hidden reasoning and another model name": (
+        CHAT,
+        {"model": "bench@think-low", "include_reasoning": False},
+    ),
+    "Messages with a budget": (MESSAGES, BUDGET),
+}
 
 
 async def side_by_side(name, proxy, loads):
     yield "Memory, idle (MB)", proxy.memory_kb() / 1024
     # LiteLLM cannot open a thousand streams in time on one core.
     yield "Memory per open stream (kB)", await loads.memory_per_stream(100 if name == "litellm" else 1000)
-    for label, path in PER_TOKEN.items():
+    for label, (path, fields) in PER_TOKEN.items():
         if path == CHAT or name in contestants.SERVES_RESPONSES:
-            yield label, await loads.cpu_per_token(path)
+            yield label, await loads.cpu_per_token(path, **fields)
     yield "CPU per small request (us)", (await loads.per_request(CHAT, 400))[0]
     yield "CPU per 400 kB request (us)", (await loads.per_request(CHAT, 60, turns=200))[0]
 
 
 async def features(name, proxy, loads):
-    for label, fields in (("no budget", {}), ("a watched budget", {"thinking_token_budget": 1000})):
-        yield f"CPU per token with {label} (us)", await loads.cpu_per_token(CHAT, **fields)
+    for label, (path, fields) in FEATURES.items():
+        yield f"CPU per token: {label} (us)", await loads.cpu_per_token(path, **fields)
+    yield "The loop rule, per token of 100,000 with no loop (us)", loop_rule_cost(100_000)
     times = await loads.chain(200)
     with closing(sqlite3.connect(proxy.folder / "store.db")) as db:
         sizes = [size for (size,) in db.execute("SELECT size FROM responses ORDER BY created")]
@@ -107,8 +127,7 @@ def main():
     for label, row in medians.items():
         print(f"| {label} |", " | ".join(f"{row[name]:,.1f}" if name in row else "" for name in names), "|")
     if options.chart:
-        title = next(iter(PER_TOKEN))
-        options.chart.write_text(bar_chart(title, medians[title], "thinkgate"))
+        options.chart.write_text(bar_chart(HEADLINE, medians[HEADLINE], "thinkgate"))
 
 
 if __name__ == "__main__":

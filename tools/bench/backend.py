@@ -1,10 +1,12 @@
 """A synthetic backend: `python -m tools.bench.backend PORT`.
 
 A prompt that holds `tokens=N,ms=M` gets N tokens, one write every M milliseconds as an engine would
-send them. The first half is reasoning.
+send them. The first half is reasoning. Like vLLM, it puts a running count in every frame when asked to,
+and goes on from an unfinished assistant message. It ignores budgets, and is too busy for probes.
 """
 
 import asyncio
+import contextlib
 import re
 import sys
 from functools import cache
@@ -27,7 +29,7 @@ def usage(count, reasoning):
 
 
 @cache
-def frames(count, running_usage):
+def frames(count, running_usage, continues):
     def event(choices, **more):
         return b"data: %b\n\n" % orjson.dumps(
             {**HEAD, "object": "chat.completion.chunk", "choices": choices, **more}
@@ -39,6 +41,8 @@ def frames(count, running_usage):
 
     fields = ["reasoning_content"] * (count // 2) + ["content"] * (count - count // 2)
     tokens = [chunk({fields[at]: word}, at + 1) for at, word in enumerate(words(count))]
+    if continues:
+        tokens = tokens[count // 2 :]
     last = chunk({}, count, "stop") + event([], usage=usage(count, count // 2)) + b"data: [DONE]\n\n"
     return [chunk({"role": "assistant", "content": ""}, 0), *tokens, last]
 
@@ -55,20 +59,29 @@ def whole(count):
 
 async def chat(request):
     raw = await request.read()
+    if "X-Thinkgate-Probe" in request.headers:
+        return web.Response(status=503)
     order = ORDER.search(raw)
     count, milliseconds = map(int, order.groups()) if order else (2, 0)
     # The benchmark's large requests never stream, and parsing them here would take the proxy's time.
     body = orjson.loads(raw) if len(raw) < 100_000 else {}
     if not body.get("stream"):
         return web.Response(body=whole(count), content_type="application/json")
-    *steps, last = frames(count, "continuous_usage_stats" in (body.get("stream_options") or {}))
+    running_usage = "continuous_usage_stats" in (body.get("stream_options") or {})
+    *steps, last = frames(count, running_usage, body["messages"][-1]["role"] == "assistant")
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     await response.prepare(request)
-    for step in steps if milliseconds else [b"".join(steps)]:
-        await response.write(step)
-        await asyncio.sleep(milliseconds / 1000)
-    await response.write_eof(last)
+    with contextlib.suppress(ConnectionError):  # a cut hangs up
+        for step in steps if milliseconds else [b"".join(steps)]:
+            await response.write(step)
+            await asyncio.sleep(milliseconds / 1000)
+        await response.write_eof(last)
     return response
+
+
+async def tokenize(request):
+    prompt = orjson.loads(await request.read()).get("prompt")
+    return web.json_response({"count": len(prompt.split())}) if prompt else web.Response(status=404)
 
 
 async def models(_):
@@ -79,6 +92,12 @@ async def models(_):
 
 if __name__ == "__main__":
     app = web.Application(client_max_size=0)
-    app.add_routes([web.post("/v1/chat/completions", chat), web.get("/{path:.*}", models)])
+    app.add_routes(
+        [
+            web.post("/v1/chat/completions", chat),
+            web.post("/tokenize", tokenize),
+            web.get("/{path:.*}", models),
+        ]
+    )
     options = {"host": "127.0.0.1", "port": int(sys.argv[1]), "backlog": 8192, "access_log": None}
     web.run_app(app, loop=uvloop.new_event_loop(), **options)

@@ -1,6 +1,7 @@
 """The loads. Every reply is checked against what the backend was asked to say."""
 
 import asyncio
+import re
 import statistics
 import time
 from itertools import pairwise
@@ -12,6 +13,7 @@ from tests.support.wire import CHAT, RESPONSES, output_text
 from tools.bench.backend import words
 from tools.bench.contestants import KEY
 
+MESSAGES = "/v1/messages"
 CODE = 'def double(value):\n    return "twice" * 2\n' * 43  # about 2 kB once it is JSON
 
 
@@ -20,10 +22,11 @@ def request(path, tokens=16, ms=0, turns=0, **fields):
     messages += [{"role": ("assistant", "user")[turn % 2], "content": CODE} for turn in range(turns)]
     if path == RESPONSES:
         fields = {"input": messages, "store": False, **fields}
+    elif path == MESSAGES:
+        fields = {"messages": messages, "max_tokens": 4096, **fields}
     else:
-        fields |= {"messages": messages} | (
-            {"stream_options": {"include_usage": True}} if fields.get("stream") else {}
-        )
+        usage = {"stream_options": {"include_usage": True}} if fields.get("stream") else {}
+        fields = {"messages": messages, **usage, **fields}
     return orjson.dumps({"model": "bench", **fields})
 
 
@@ -33,6 +36,9 @@ def answer_in(raw):
         return output_text(body) if "output" in body else body["choices"][0]["message"]["content"]
     events = [orjson.loads(line[5:]) for line in raw.splitlines() if line.startswith(b"data: {")]
     pieces = [event["delta"] for event in events if event.get("type") == "response.output_text.delta"]
+    pieces += [
+        event["delta"].get("text", "") for event in events if event.get("type") == "content_block_delta"
+    ]
     return "".join(pieces + [c["delta"].get("content") or "" for e in events for c in e.get("choices", ())])
 
 
@@ -80,8 +86,10 @@ class Loads:
         before = self._proxy.cpu_us()
         await self._streams(streams, path, tokens, ms, **fields)
         spent = self._proxy.cpu_us() - before
+        # After a cut, the client gets fewer tokens than the backend was asked for.
+        relayed = sum(len(set(re.findall(rb" word\d+", raw))) for raw, _ in self._replies[-streams:])
         self.verify()
-        return spent / (streams * tokens)
+        return spent / relayed
 
     async def per_request(self, path, count, **options):
         """The CPU in microseconds, and the median latency in milliseconds."""
