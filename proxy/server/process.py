@@ -16,6 +16,7 @@ from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
 from proxy.server.gateway import Gateway
 from proxy.server.listener import bind, serving, url_of
+from proxy.server.trimming import Trimmer
 from proxy.server.workers import LOOK_AROUND_EVERY_S, supervise
 from proxy.telemetry.logs import configure_logs, log
 from proxy.upstream.diagnosis import warn_of_faults, warn_of_shadows
@@ -70,7 +71,7 @@ def _supervise(settings: Settings, source: Source | None, listening: socket.sock
 async def _work(
     settings: Settings, source: Source | None, listening: socket.socket, supervisor: int | None
 ) -> None:
-    signals = _catch_signals()
+    signals, trimmer = _catch_signals(), Trimmer()
     async with _gateway(settings) as gateway, serving(gateway, listening):
         announcing = None if supervisor else asyncio.create_task(_announce(gateway, listening))
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
@@ -79,6 +80,7 @@ async def _work(
             try:
                 wants_to_stop = await asyncio.wait_for(signals.get(), LOOK_AROUND_EVERY_S) != "SIGHUP"
             except TimeoutError:
+                trimmer.tick(is_idle=not gateway.drain.in_flight)
                 if supervisor or not _file_changed(gateway.settings, source):
                     continue
                 wants_to_stop = False
