@@ -7,7 +7,6 @@ from typing import Any
 import click
 
 from proxy import __version__
-from proxy.check.run import run_check
 from proxy.config.loading import CONFIG_VARIABLE, load_settings
 from proxy.config.reloading import Source
 from proxy.config.settings import Settings
@@ -110,6 +109,8 @@ def check(config: Path | None, model: str | None, as_json: bool, **flags: Any) -
 
     It sends a few small real requests, and exits with 1 if a promise fails through thinkgate.
     """
+    from proxy.check.run import run_check  # imported here, so that a server never loads it
+
     configure_logs("error", "auto")
     try:
         settings = load_settings(_given(flags), config)

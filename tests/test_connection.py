@@ -5,6 +5,7 @@ import contextlib
 import shutil
 import ssl
 import subprocess
+import zlib
 
 import aiohttp
 import pytest
@@ -249,3 +250,55 @@ async def test_what_arrived_before_a_break_is_not_lost(proxy, backend):
     assert await (await proxy.chat(stream=True, stream_options={"include_usage": True})).read() == b"".join(
         frames
     )
+
+
+async def test_a_large_body_arrives_whole_and_its_connection_is_reused(proxy, backend):
+    for _ in range(3):
+        assert (await proxy.chat(x="x" * 3_000_000)).status == 200
+    assert {len(body["x"]) for body in backend.seen} == {3_000_000}
+    assert len({request.protocol for request, _ in backend.requests}) < 3
+
+
+@pytest.mark.parametrize(
+    "sent, status",
+    [
+        (b"HTTP/1.1 413 Too Large\r\nContent-Length: 2\r\n\r\n{}", 413),
+        (b"HTTP/1.1 100 Continue\r\n\r\nHTTP/1.1 429 No\r\nContent-Length: 0\r\n\r\n", 429),
+        (b"SSH-2.0\r\n\r\n", 502),
+    ],
+    ids=["before-the-upload-ends", "after-an-interim-reply", "not-http"],
+)
+async def test_a_backend_may_answer_without_reading_the_body(start_proxy, sent, status):
+    writers = []
+
+    async def answer_at_once(reader, writer):
+        await reader.readuntil(b"\r\n\r\n")
+        writers.append(writer)
+        writer.write(sent)
+
+    with contextlib.closing(await asyncio.start_server(answer_at_once, "127.0.0.1")) as server:
+        proxy = await start_proxy(
+            upstream=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", dialect="vllm"
+        )
+        async with asyncio.timeout(10):
+            # A second request would hang if it were sent down the first one's connection.
+            assert [(await proxy.chat(x="x" * 20_000_000)).status for _ in range(2)] == [status] * 2
+        for writer in writers:
+            writer.transport.abort()
+
+
+async def test_a_compressed_chunk_is_never_taken_for_plain_text(proxy, backend):
+    """At level 0 the text stands in the stream as it is, so each chunk ends in a line break."""
+    packer, frames = zlib.compressobj(0, wbits=31), stream_of([{"content": "x"}] * 3)
+    gates, steps = [asyncio.Event() for _ in frames], []
+    unsent = b""
+    for frame, gate in zip(frames, gates, strict=True):
+        packed = unsent + packer.compress(frame) + packer.flush(zlib.Z_SYNC_FLUSH)
+        end = packed.rindex(b"\n") + 1
+        steps, unsent = [*steps, packed[:end], gate], packed[end:]
+    backend.replies(Stream(steps, {"Content-Encoding": "gzip"}))
+    reply = await proxy.chat(stream=True)
+    async with asyncio.timeout(5):
+        for frame, gate in zip(frames[:-2], gates, strict=False):
+            assert await reply.content.readuntil(b"\n\n") == frame
+            gate.set()

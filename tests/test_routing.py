@@ -216,7 +216,7 @@ async def test_a_backend_that_cannot_be_identified_is_not_asked_with_each_reques
     ],
 )
 def test_where_the_apis_root_is(url, expected):
-    assert str(Address(url).of("/v1/models")) == expected
+    assert "http://h" + Address(url).of("/v1/models") == expected
 
 
 async def test_a_name_with_no_tag_matches_latest(start_proxy, backend):

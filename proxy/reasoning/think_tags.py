@@ -25,7 +25,7 @@ class LeadingTag:
     __slots__ = ("_blanks", "_tags", "found", "partial")
 
     def __init__(self, tags: Sequence[str]) -> None:
-        self._tags = tags
+        self._tags = tuple(tags)
         self._blanks: list[str] = []
         self.partial = ""
         self.found: str | None = None  # the tag, or "" once it is known that there is none
@@ -37,10 +37,9 @@ class LeadingTag:
             self._blanks.append(text[: len(text) - len(visible)])
             text = visible
         text = self.partial + text
-        for tag in self._tags:
-            if text.startswith(tag):
-                self.found = tag
-                return text[len(tag) :]
+        if text.startswith(self._tags):
+            self.found = next(filter(text.startswith, self._tags))
+            return text[len(self.found) :]
         if not last and any(tag.startswith(text) for tag in self._tags):
             self.partial = text
             return ""

@@ -15,20 +15,21 @@ _HAS_API_ROOT = re.compile(r"/v\d((alpha|beta)\d*)?(/|$)|/openai/deployments/[^/
 class Address:
     def __init__(self, url: str) -> None:
         given = URL(url)
-        base = str(given.with_query(None)).rstrip("/")
+        base = given.raw_path.rstrip("/")
         self.host = given.host or ""
         self.authority = given.authority
+        self.origin = given.origin()
         self.proxy = _forward_proxy(given)
         self._root = base.removesuffix("/v1")
-        self._api = base if _HAS_API_ROOT.search(given.path.rstrip("/")) else f"{base}/v1"
+        self._api = base if _HAS_API_ROOT.search(base) else f"{base}/v1"
         self._query = given.raw_query_string
 
-    def of(self, path: str) -> URL:
-        """The URL of a route, given as clients name it and already percent-encoded."""
+    def of(self, path: str) -> str:
+        """The backend's path and query for a route, which is already percent-encoded."""
         url = self._api + path[3:] if path.startswith("/v1/") else self._root + path
         if self._query and "api-version=" not in path:
             url += ("&" if "?" in path else "?") + self._query
-        return URL(url, encoded=True)
+        return url
 
 
 def _forward_proxy(url: URL) -> URL | None:

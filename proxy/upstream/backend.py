@@ -13,7 +13,8 @@ from proxy.core.errors import ApiError, StartupError, bad_gateway
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import DIALECTS, by_host
 from proxy.upstream.address import Address
-from proxy.upstream.connection import Body, Pool, Reply
+from proxy.upstream.connection import Reply
+from proxy.upstream.pool import Body, Pool
 from proxy.upstream.pump import went_silent
 
 Headers = CIMultiDict[str]
@@ -31,7 +32,13 @@ class Backend:
         self.address = Address(options.url)
         self.name = options.name or self.address.authority
         self.fixed_dialect = DIALECTS.get(options.dialect) or by_host(self.address.host)
-        self._pool = Pool(_tls(options), settings.connect_timeout, self.address.proxy)
+        self._pool = Pool(
+            self.address.origin,
+            self.address.proxy,
+            _tls(options),
+            settings.connect_timeout,
+            settings.idle_timeout,
+        )
         self._is_up = False
         self.outages = 0
 
@@ -47,14 +54,13 @@ class Backend:
         self, method: str, path: str, headers: Headers, body: Body, *, reuse: bool = True, decode: bool = True
     ) -> Reply:
         """Send a request and wait for the reply's headers. `path` is already percent-encoded."""
-        url = self.address.of(path)
+        target = self.address.of(path)
         if self.options.key:
             headers = self._with_key(headers, self.options.key.get_secret_value())
         give_up_at = None
         while True:
             try:
-                async with asyncio.timeout(self.settings.idle_timeout):
-                    reply = await self._pool.send(method, url, headers, body, reuse=reuse, decode=decode)
+                reply = await self._pool.send(method, target, headers, body, reuse=reuse, decode=decode)
             except aiohttp.ClientConnectorError as error:
                 # Nothing has reached a backend that is restarting, so it is safe to knock again.
                 give_up_at = give_up_at or time.monotonic() + self.settings.restart_grace
@@ -71,12 +77,12 @@ class Backend:
                     f"HTTPS_PROXY answered {error.status} for the backend {self.name}."
                 ) from None
             except aiohttp.ClientError as error:
-                # The client's body, streaming through, may have broken a limit.
-                if isinstance(error.__cause__, ApiError):
-                    raise error.__cause__ from None
                 raise bad_gateway(f"The backend {self.name} gave no reply: {type(error).__name__}.") from None
             except TimeoutError:
-                raise went_silent(self.settings.idle_timeout) from None
+                seconds = self.settings.connect_timeout
+                raise bad_gateway(
+                    f"The backend {self.name} accepted no connection in {seconds:g} seconds."
+                ) from None
             self._is_up = True
             return reply
 

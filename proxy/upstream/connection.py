@@ -1,25 +1,18 @@
-"""Connections to a backend, and its replies."""
+"""A backend's reply, on the connection that carries it."""
 
 import asyncio
 import contextlib
-import ssl
-from collections.abc import AsyncIterable, Callable, Mapping
-from contextvars import ContextVar
-from dataclasses import dataclass
-from typing import Any, Self, cast
+from collections.abc import Callable
+from typing import Self
 
 import aiohttp
 from aiohttp.connector import Connection
-from yarl import URL
+from multidict import CIMultiDictProxy
 
 from proxy.core.errors import bad_gateway
-from proxy.upstream.pump import Pump, Reader, Sink, Tap, install_taps
+from proxy.upstream.pump import Pump, Reader, Sink, Tap
 
-_KEEP_IDLE_S = 4  # vLLM closes idle connections after 5
 _WAIT_FOR_END_S = 0.05
-_READ_AHEAD_BYTES = 16 * 1024  # a stream whose client has stalled buffers twice this, and one more read
-
-Body = bytes | AsyncIterable[bytes] | None
 
 
 class _Discard:
@@ -33,79 +26,29 @@ class _Discard:
 NO_SINK: Sink = _Discard()
 
 
-@dataclass(slots=True)
-class _Attempt:
-    tap: Tap | None = None
-    reused: bool = False
-
-
-# aiohttp does not say which connection a request got, nor whether that had been used before. So `Pool.send`
-# leaves an attempt here, and the connector, which runs in the same task, fills it in.
-_attempt: ContextVar[_Attempt] = ContextVar("attempt")
-
-
-class _Connector(aiohttp.TCPConnector):
-    def __init__(self, **options: Any) -> None:
-        super().__init__(limit=0, **options)
-        install_taps(self)
-
-    async def connect(self, *args: Any, **kwargs: Any) -> Connection:
-        connection = await super().connect(*args, **kwargs)
-        attempt = _attempt.get()
-        attempt.tap = tap = cast(Tap, connection.protocol)
-        attempt.reused = tap.has_served
-        tap.has_served, tap.has_replied = True, False
-        return connection
-
-
-class Pool:
-    def __init__(self, tls: ssl.SSLContext | bool, connect_timeout: float, proxy: URL | None = None) -> None:
-        def session(**options: Any) -> aiohttp.ClientSession:
-            return aiohttp.ClientSession(
-                connector=_Connector(ssl=tls, **options),
-                cookie_jar=aiohttp.DummyCookieJar(),
-                timeout=aiohttp.ClientTimeout(total=None, sock_connect=connect_timeout),
-                skip_auto_headers=("Accept", "Accept-Encoding", "Content-Type", "User-Agent"),
-                proxy=proxy,
-                read_bufsize=_READ_AHEAD_BYTES,
-            )
-
-        self._reusing = session(keepalive_timeout=_KEEP_IDLE_S)
-        self._single_use = session(force_close=True)
-
-    async def close(self) -> None:
-        await self._reusing.close()
-        await self._single_use.close()
-
-    async def send(
-        self, method: str, url: URL, headers: Mapping[str, str], body: Body, *, reuse: bool, decode: bool
-    ) -> "Reply":
-        """Send a request, once more if a reused connection turns out to be dead."""
-        attempt = _Attempt()
-        _attempt.set(attempt)
-        session = self._reusing if reuse else self._single_use
-        try:
-            response = await session.request(
-                method, url, headers=headers, data=body, allow_redirects=False, auto_decompress=decode
-            )
-        except aiohttp.ClientConnectionError:
-            if attempt.tap is None or not attempt.reused or attempt.tap.has_replied:
-                raise
-            return await self.send(method, url, headers, body, reuse=False, decode=decode)
-        tap, attempt.tap = attempt.tap, None  # the context outlives the request, in a pooled connection
-        assert tap is not None
-        return Reply(response, tap)
-
-
 class Reply:
-    """A backend's reply. Leaving its `with` block before the end hangs up, which stops the backend."""
+    """Leaving its `with` block before the end hangs up, which stops the backend."""
 
-    def __init__(self, response: aiohttp.ClientResponse, tap: Tap) -> None:
-        self._response = response
-        self._tap = tap
+    status: int
+    headers: CIMultiDictProxy[str]
+    _content: aiohttp.StreamReader
+
+    def __init__(self, connection: Connection, tap: Tap) -> None:
+        self._connection, self._tap = connection, tap
         self._pump: Pump | None = None
-        self.status = response.status
-        self.headers = response.headers
+        self.upload: asyncio.Task[None] | None = None  # sends a body that is large or still arriving
+
+    def begin(self, status: int, headers: CIMultiDictProxy[str], content: aiohttp.StreamReader) -> Self:
+        self.status, self.headers, self._content = status, headers, content
+        # A connection with part of the request still to send cannot carry another.
+        transport = self._connection.transport
+        if (
+            (self.upload is None or self.upload.done())
+            and transport
+            and not transport.get_write_buffer_size()
+        ):
+            content.on_eof(self._connection.release)
+        return self
 
     def __enter__(self) -> Self:
         return self
@@ -114,7 +57,12 @@ class Reply:
         self.close()
 
     def close(self) -> None:
-        self._response.close()
+        if self.upload:
+            self.upload.cancel()
+        # Closing would wait to send what is left. A connection that went back to the pool has no transport.
+        if (transport := self._connection.transport) and transport.get_write_buffer_size():
+            transport.abort()
+        self._connection.close()
         self._pump = None
 
     def is_event_stream(self, asked_for_one: bool) -> bool:
@@ -126,7 +74,9 @@ class Reply:
 
         A reader that has stopped may be started again, and a second call then goes on from there.
         """
-        self._pump = self._pump or Pump(self._response, self._tap, reader, sink)
+        self._pump = self._pump or Pump(
+            self._content, self._tap, reader, sink, is_plain="Content-Encoding" not in self.headers
+        )
         await self._pump.run(idle_timeout)
 
     async def read(self, limit: int, idle_timeout: float, hold: Callable[[int], None] | None = None) -> bytes:
@@ -139,7 +89,7 @@ class Reply:
     async def read_start(
         self, size: int, idle_timeout: float, hold: Callable[[int], None] | None = None
     ) -> bytes:
-        collector, content = _Collector(size, hold), self._response.content
+        collector, content = _Collector(size, hold), self._content
         if content.is_eof() and not content.exception():
             collector.feed(content.read_nowait())
         if not content.at_eof():
@@ -148,10 +98,10 @@ class Reply:
 
     async def let_end(self) -> None:
         """Give the end of the body a moment to follow [DONE], so that the connection can be reused."""
-        if not self._response.content.is_eof():
+        if not self._content.is_eof():
             with contextlib.suppress(TimeoutError, aiohttp.ClientError, OSError):
                 async with asyncio.timeout(_WAIT_FOR_END_S):
-                    await self._response.content.wait_eof()
+                    await self._content.wait_eof()
 
 
 class _Collector:

@@ -46,8 +46,9 @@ async def _trouble_with(backend: Backend) -> str | None:
     if status >= 500:
         return f"the backend answers {status}; it may still be loading, and if not, its own log has the cause"
     if models is None and status != 429 and not backend.is_one_deployment:
+        url = f"{backend.address.origin}{backend.address.of('/v1/models')}"
         return (
-            f"there is no API at {backend.address.of('/v1/models')} (status {status}); "
+            f"there is no API at {url} (status {status}); "
             "the URL should be the server's root or end in /v1, with no route such as /chat/completions"
         )
     return None

@@ -1,6 +1,7 @@
 """The fast path: a reply's bytes move on inside the socket's callback, and no task wakes per token.
 
-This is the one module that leans on aiohttp's internals. pyproject.toml bounds the version, and
+A model server sends one HTTP chunk for each token. A read that is exactly one whole chunk also skips
+aiohttp's parser. This leans on aiohttp's internals, so pyproject.toml bounds its version, and
 tests/test_connection.py checks the assumptions.
 """
 
@@ -76,9 +77,11 @@ class Pump:
     While the sink is full nothing is taken, so aiohttp's own buffer fills and it stops reading.
     """
 
-    def __init__(self, response: aiohttp.ClientResponse, tap: Tap, reader: Reader, sink: Sink) -> None:
-        self._content, self._tap, self._reader, self._sink = response.content, tap, reader, sink
-        self._is_plain = "Content-Encoding" not in response.headers
+    def __init__(
+        self, content: aiohttp.StreamReader, tap: Tap, reader: Reader, sink: Sink, *, is_plain: bool
+    ) -> None:
+        self._content, self._tap, self._reader, self._sink = content, tap, reader, sink
+        self._is_plain = is_plain  # a compressed body needs aiohttp to decode it
         self._loop = asyncio.get_running_loop()
         self._wake: asyncio.Future[None] | None = None
         self._last_read = self._loop.time()

@@ -10,7 +10,8 @@ from proxy.reasoning.budget import SUFFIX, BudgetPolicy
 from proxy.server.http.body import body_pieces
 from proxy.server.http.exchange import Exchange
 from proxy.server.snapshot import Target
-from proxy.upstream.connection import Body, Reply
+from proxy.upstream.connection import Reply
+from proxy.upstream.pool import Body
 from proxy.upstream.routing import Upstream
 
 # A backend may resolve these to a path that is not on the list.
