@@ -48,6 +48,11 @@ class Text(Fields):
     verbosity: str | None = None
 
 
+class ContextManagement(Fields):
+    type: Literal["compaction"]
+    compact_threshold: PositiveInt | None = None
+
+
 class Routed(Fields):
     """What is read even from a request that is only relayed."""
 
@@ -81,6 +86,13 @@ class ResponseFields(Routed):
     safety_identifier: str | None = None
     prompt_cache_key: str | None = None
     chat_template_kwargs: Json | None = None
+    context_management: ListOf[ContextManagement] | None = None
+
+    @property
+    def compact_threshold(self) -> int | None:
+        return min(
+            filter(None, (each.compact_threshold for each in self.context_management or ())), default=None
+        )
 
     @property
     def wants_logprobs(self) -> bool:

@@ -6,6 +6,7 @@ from proxy.core.codec import Json, dumps, object_in
 from proxy.core.errors import bad_request
 from proxy.core.fields import read_fields
 from proxy.protocols.conversation import Conversation, PastCall, media_in, text_in, text_part
+from proxy.protocols.responses.compaction_item import Compaction, read_compaction
 from proxy.protocols.responses.content import agent_parts, chat_parts
 from proxy.protocols.responses.fields import (
     InputAgentMessage,
@@ -28,6 +29,7 @@ _HOSTED_ITEMS = (
     "mcp_call",
     "mcp_list_tools",
 )
+_BEFORE_A_SUMMARY = "The conversation so far was replaced by this summary. Carry on from it."
 CALLS = ("function_call", "custom_tool_call", "tool_search_call")
 RESULTS = ("function_call_output", "custom_tool_call_output", "tool_search_output")
 
@@ -78,6 +80,10 @@ class ItemReader:
                 self._add_found_tools(item, at)
             case "additional_tools":
                 self._toolbox.add(read_fields(ToolList, item, at).tools, f"{at}.tools")
+            case "compaction":
+                self._add_compaction(read_compaction(item, at), f"{at}.encrypted_content")
+            case "compaction_trigger":
+                raise bad_request(f"`{at}` is a `{kind}`, which must be the last item.", f"{at}.type")
             case str() if kind in _HOSTED_ITEMS:
                 self._toolbox.dropped.add(kind)
             case _:
@@ -98,6 +104,12 @@ class ItemReader:
         recipient = f" to {message.recipient}" if message.recipient else ""
         heading = text_part(f"Message from {message.author or 'another agent'}{recipient}:")
         self._conversation.add_user([heading, *agent_parts(message.content, f"{at}.content")])
+
+    def _add_compaction(self, compaction: Compaction, at: str) -> None:
+        self._toolbox.add(compaction.tools, f"{at}.tools", loaded=True)
+        self._conversation.add_user([text_part(_BEFORE_A_SUMMARY), text_part(compaction.summary)])
+        if compaction.last_user_message:
+            self._conversation.add_user(chat_parts(compaction.last_user_message, f"{at}.last_user_message"))
 
     def _add_reasoning(self, item: InputReasoning) -> None:
         # Clients replay the same text in both forms, so only one is used.

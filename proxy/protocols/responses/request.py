@@ -8,6 +8,7 @@ from proxy.core.fields import read_fields
 from proxy.dialects.dialect import Dialect
 from proxy.protocols.chat.request import ChatFields
 from proxy.protocols.conversation import Conversation, text_part
+from proxy.protocols.responses.compaction import is_standing, start_of_view
 from proxy.protocols.responses.fields import ResponseFields, Text
 from proxy.protocols.responses.history import ItemReader
 from proxy.protocols.responses.tools import Toolbox
@@ -22,7 +23,7 @@ _UNSUPPORTED = {
 _OWN_FIELDS = {
     *ResponseFields.model_fields,
     *_UNSUPPORTED,
-    *("client_metadata", "context_management", "prompt_cache_options", "prompt_cache_retention"),
+    *("client_metadata", "prompt_cache_options", "prompt_cache_retention"),
 } - {"chat_template_kwargs"}
 
 
@@ -45,11 +46,7 @@ def translate(
     conversation = Conversation()
     if fields.instructions:
         conversation.add_system([text_part(fields.instructions)])
-    reader = ItemReader(conversation, toolbox)
-    for item in history:
-        reader.read(item, "previous_response_id")
-    for position, item in enumerate(items):
-        reader.read(item, f"input[{position}]")
+    _read_items(history, items, ItemReader(conversation, toolbox))
 
     chat = passed_fields(body, _OWN_FIELDS, dialect)
     chat["messages"] = conversation.messages(dialect)
@@ -68,6 +65,15 @@ def translate(
         chat |= {"logprobs": True, "top_logprobs": fields.top_logprobs or 0}
     read_fields(ChatFields, chat)  # A chat field may have come along as an extension.
     return chat, toolbox
+
+
+def _read_items(history: Sequence[Json], items: Sequence[Json], reader: ItemReader) -> None:
+    placed = [(item, "previous_response_id") for item in history]
+    placed += [(item, f"input[{position}]") for position, item in enumerate(items)]
+    # Items that a compaction erased are stored all the same, so they have to be valid too.
+    start, unseen = start_of_view(placed), ItemReader(Conversation(), Toolbox())
+    for position, (item, at) in enumerate(placed):
+        (reader if position >= start or is_standing(item) else unseen).read(item, at)
 
 
 def _response_format(text: Text, given: Json) -> Json | None:
