@@ -34,10 +34,13 @@ class Archive:
     def keeps(self) -> bool:
         return self._store is not None
 
-    async def save(self, response: Json, items: Sequence[Json]) -> bool:
-        """Keep a response and the input of its own turn. Returns whether that worked."""
+    async def save(self, response: Json, items: Sequence[Json], *, stands_alone: bool = False) -> bool:
+        """Keep a response and the input of its own turn. Returns whether that worked.
+
+        One that `stands_alone` begins a new chain, because its items hold all that is left of the old one.
+        """
         assert self._store
-        previous = response["previous_response_id"]
+        previous = None if stands_alone else response["previous_response_id"]
         turn = pack_turn(response, items)
         entry = Entry(previous and self._key(previous), turn, dumps(response | {"output": None}))
         try:

@@ -59,6 +59,32 @@ def ended_response(response: Json, output: list[Json], outcome: Outcome, now: in
     }
 
 
+def compacted_response(response_id: str, now: int, output: list[Json], outcome: Outcome) -> Json:
+    return {
+        "id": response_id,
+        "object": "response.compaction",
+        "created_at": now,
+        "output": output,
+        "usage": _usage(outcome.usage) if outcome.usage else None,
+    }
+
+
+def add_usage(first: Json | None, second: Json | None) -> Json | None:
+    """The usage of two generations together, in the shape of chat completions."""
+    if not (first and second):
+        return first or second
+    total = first | second
+    for name in first.keys() & second.keys():
+        one, other = first[name], second[name]
+        if isinstance(one, dict) and isinstance(other, dict):
+            total[name] = add_usage(one, other)
+        elif type(one) is int and type(other) is int:
+            total[name] = one + other
+        elif other is None:
+            total[name] = one
+    return total
+
+
 def _usage(chat: Json) -> Json:
     prompt, completion = count_at(chat, "prompt_tokens") or 0, count_at(chat, "completion_tokens") or 0
     return {

@@ -60,6 +60,12 @@ class ResponseWriter:
         delta = chunk.deltas[0]
         return None if self._notes.are_in(delta) else self._parts.repeater(delta)
 
+    def lead_with(self, item: Json) -> None:
+        """Begin the output with an item that is already whole."""
+        self._output.items.append(item)
+        for stage in ("added", "done"):
+            self._events.emit(f"output_item.{stage}", {"output_index": 0, "item": item})
+
     def heartbeat(self) -> bytes:
         """This is an event, because Codex does not take a comment as a sign of life."""
         self._events.emit("in_progress", {"response": self._response})

@@ -7,6 +7,7 @@ from proxy.protocols.responses.ids import is_response_id
 from proxy.protocols.responses.input_items import page
 from proxy.server.http.exchange import Exchange
 from proxy.server.routes.relay import relay_to
+from proxy.upstream.routing import Upstream
 
 
 async def retrieve(exchange: Exchange) -> None:
@@ -31,6 +32,12 @@ async def delete(exchange: Exchange) -> None:
     return exchange.json({"id": _id(exchange), "object": "response", "deleted": True})
 
 
+def has_own_responses(upstream: Upstream) -> bool:
+    """Whether the settings alone show that the backend's own Responses API is in use."""
+    setting, dialect = upstream.backend.options.responses, upstream.backend.fixed_dialect
+    return setting == "relay" or (setting == "auto" and dialect is not None and dialect.relays_responses)
+
+
 def _id(exchange: Exchange) -> str:
     return exchange.request.match_info["id"]
 
@@ -43,7 +50,6 @@ async def _not_stored(exchange: Exchange) -> None:
         and not exchange.is_restricted
     ):
         for upstream in exchange.snapshot.router.upstreams:
-            setting, dialect = upstream.backend.options.responses, upstream.backend.fixed_dialect
-            if setting == "relay" or (setting == "auto" and dialect and dialect.relays_responses):
+            if has_own_responses(upstream):
                 return await relay_to(exchange, upstream)
     raise ApiError(404, f"There is no stored response `{_id(exchange)[:80]}`.", code="response_not_found")
