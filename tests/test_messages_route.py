@@ -120,6 +120,12 @@ async def test_an_effort_gives_no_budget_to_thinking_that_is_off(start_proxy, ba
     assert sent["chat_template_kwargs"] == {"enable_thinking": False} and "thinking_token_budget" not in sent
 
 
+async def test_a_chat_backend_never_gets_anthropics_thinking_object(generic, start_proxy):
+    await ask(await start_proxy(messages="translate"), thinking=enabled(16))
+    (sent,) = generic.seen
+    assert sent["thinking_token_budget"] == 16 and "thinking" not in sent
+
+
 # Keys and errors
 
 

@@ -68,7 +68,6 @@ async def _create(exchange: Exchange, target: Target, body: Json) -> None:
         error = outcome.ending.error
         # A cap of 0 asks for no content, and must not turn into a whole reply that nobody sees.
         if error and may_fit_without_cap(error) and fields.max_tokens and not writer.has_begun:
-            error.bare()
             del request["max_tokens"]
             return await pipeline.run(request, writer, sink)
         return outcome
@@ -86,7 +85,7 @@ async def _as_chat(
 ) -> tuple[Pipeline, Json]:
     """The chat request, and the pipeline that runs it. From here on, nothing can be relayed."""
     exchange.client_headers, exchange.query = chat_headers(exchange.client_headers), ""
-    pipeline = await exchange.pipeline(target)
+    pipeline = await exchange.pipeline(target, translated=True)
     translation = translate(target.addressed(body), fields, pipeline.dialect)
     exchange.record.dropped_tools = translation.dropped_tools
     pipeline.policy = with_effort(translation, pipeline.policy)
@@ -102,7 +101,7 @@ async def _relay(exchange: Exchange, target: Target, body: Json, raw: bytes) -> 
         if reply.status not in NO_SUCH_ROUTE or upstream.backend.options.messages == "relay":
             await relay.pass_on(exchange, reply)
             return True
-        with exchange.gateway.drain.deadline:
+        with exchange.deadline:
             said = await reply.read(
                 settings.max_body_bytes, settings.idle_timeout, exchange.holding.add_reply
             )
@@ -127,5 +126,5 @@ async def _should_relay(exchange: Exchange, target: Target) -> bool:
     # Counts go the way that messages go. A missing count says nothing about messages.
     if not is_open or upstream.lacks(MESSAGES) or upstream.lacks(path):
         return False
-    with exchange.gateway.drain.deadline:
+    with exchange.deadline:
         return not (await upstream.dialect(with_bearer(exchange.backend_headers()))).is_engine
