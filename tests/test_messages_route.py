@@ -90,6 +90,8 @@ async def test_the_budget_holds_and_the_usage_says_so(start_proxy, backend, stre
         ({"output_config": {"effort": "low"}, "thinking": enabled(50)}, "40", 50),
         ({"output_config": {"effort": "high"}}, None, 64),
         ({"thinking": enabled(31999)}, None, 64),
+        ({"thinking": enabled(-1)}, None, 64),
+        ({"thinking": enabled(50), "nvext": {"max_thinking_tokens": 7}}, None, 7),
         ({"model": "quick"}, None, 5),
     ],
 )

@@ -1,5 +1,7 @@
 """Counting the tokens in the prompt of a chat request, in the cheapest way that the backend has."""
 
+from copy import copy
+
 from proxy.core.codec import Json, dumps_for_backend, object_in
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.fields import count_at, drop, get
@@ -53,7 +55,8 @@ async def _by_rendering(pipeline: Pipeline, body: Json) -> int | None:
 
 async def _by_generating(pipeline: Pipeline, body: Json) -> int:
     set_cap(body, 1)
-    unwatched = Pipeline(pipeline.upstream, pipeline.dialect, pipeline.caller, BudgetPolicy())
+    unwatched = copy(pipeline)
+    unwatched.policy = BudgetPolicy()
     outcome = await unwatched.run(body, ChatFold(hides_reasoning=False))
     if count := count_at(outcome.usage or {}, "prompt_tokens"):
         return count

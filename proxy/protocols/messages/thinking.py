@@ -1,23 +1,27 @@
 """What a Messages request's `thinking` and effort mean under a budget policy."""
 
 from proxy.core.codec import Json
-from proxy.core.fields import count_at, put
+from proxy.core.fields import get
 from proxy.dialects.dialect import Dialect
 from proxy.protocols.messages.request import Translation
-from proxy.reasoning.budget import BudgetPolicy
+from proxy.reasoning.budget import SPELLINGS, UNLIMITED, BudgetPolicy
 from proxy.reasoning.options import LARGEST_BUDGET
 from proxy.reasoning.switches import switch_thinking_off
 
 _BUDGET = "thinking.budget_tokens"
+_OUTRANKING = SPELLINGS[: SPELLINGS.index(_BUDGET)]
 
 
 def chat_request(translation: Translation, dialect: Dialect, policy: BudgetPolicy) -> Json:
-    """The translation's request, with its budget clamped and its thinking switch set."""
+    """The translation's request, with its budget in thinkgate's own spelling and its thinking switch set."""
     chat = dict(translation.chat)
-    asked = count_at(chat, _BUDGET)
-    # Claude Code sends 31999 unasked, so a 400 would lock it out.
-    if asked and policy.max_budget is not None and policy.max_budget < asked <= LARGEST_BUDGET:
-        put(chat, _BUDGET, policy.max_budget)
+    asked = get(chat, _BUDGET)
+    # A number that is no budget stays where it is, so that the planner's 400 names it as the client did.
+    if asked is not None and UNLIMITED <= asked <= LARGEST_BUDGET:
+        del chat["thinking"]
+        if all(get(chat, path) is None for path in _OUTRANKING):
+            # Claude Code sends 31999 unasked, so a 400 for too much would lock it out.
+            chat[SPELLINGS[0]] = asked if policy.max_budget is None else min(asked, policy.max_budget)
     if translation.thinking_off:
         switch_thinking_off(chat, dialect)
     return chat
