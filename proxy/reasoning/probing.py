@@ -109,9 +109,7 @@ class _Probing:
     async def by_rendering(self, route: RenderRoute, first_prompt: str) -> Findings:
         known = self.subject.known_tags
         if self.style.field:
-            # The reply shows no tags, but the template may, here or where it switches thinking off.
-            shown = [first_prompt, await self._render_if_accepted(route, Form("field", "off"))]
-            self.style = Style(self.style.field, tags_in(shown, known) or known[0])
+            self.style = Style(self.style.field, await self._templates_tags(route, first_prompt) or known[0])
 
         async def try_form(form: Form) -> Judgement:
             prompt = await self._render(route, self._second(form, THOUGHT))
@@ -141,6 +139,14 @@ class _Probing:
 
         forms = self._candidates(tags_are_visible=False)
         return _findings(forms, await self.prober.together([_unless_it_fails(try_form(f)) for f in forms]))
+
+    async def _templates_tags(self, route: RenderRoute, first_prompt: str) -> Tags | None:
+        """A template may show its tags at once, around the history field, or to switch thinking off."""
+        known = self.subject.known_tags
+        tags = tags_in([first_prompt], known)
+        for form in (Form("field", "off"), Form("quoted", "off")):
+            tags = tags or tags_in([await self._render_if_accepted(route, form)], known)
+        return tags
 
     def _candidates(self, *, tags_are_visible: bool) -> list[Form]:
         forms = candidates(self.dialect, self.style, tags_are_visible=tags_are_visible)
