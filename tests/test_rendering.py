@@ -234,7 +234,8 @@ def test_a_tag_that_the_template_writes_is_its_own_and_is_not_doubled():
 
 
 def test_tags_that_only_the_field_shows_are_found():
-    assert findings(Server(template(tags=SQUARE)), only="inline").working[0].tags == SQUARE
+    server = Server(lambda body: template(tags=SQUARE)(body).replace("[THINK][/THINK]", ""))
+    assert findings(server, only="inline").working[0].tags == SQUARE
 
 
 def test_tags_that_only_show_with_thinking_off_are_found():

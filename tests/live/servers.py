@@ -21,7 +21,12 @@ PACKAGES = {
     "training": ["python=3.12", "pytorch-cpu", "gguf"],
 }
 
-GIVEN = dict(entry.split("=", 1) for entry in os.environ.get("LIVE_SERVERS", "").split(",") if entry)
+
+def named_by(variable):
+    return dict(entry.split("=", 1) for entry in os.environ.get(variable, "").split(",") if entry)
+
+
+GIVEN = named_by("LIVE_SERVERS")
 NAMES = list(GIVEN) or ["llamacpp", "llamacpp-overridden", "ollama"]
 
 
@@ -38,7 +43,7 @@ def program(environment, name):
 def model_file():
     path = HOME / "model.gguf"
     if not path.exists():
-        subprocess.run([program("training", "python"), "-m", "tests.live.build_model", path], check=True)
+        subprocess.run([program("training", "python"), "-m", "tools.build_model", path], check=True)
     return path
 
 

@@ -1,19 +1,32 @@
 """The three promises on real servers, through the openai client, with no flag but --upstream."""
 
 import json
+import os
 import subprocess
-import urllib.request
 from types import SimpleNamespace
+from typing import Literal
 
 import openai
+import pydantic
 import pytest
 
 from tests.live import servers
+from tests.live.calls import chat, count_tokens, first_model
 from tests.live.prompts import CHINESE, FOREVER, ONE_CITY, SUM, TWO_CITIES, WEATHER
 from tests.support.process import THINKGATE, thinkgate
 
 pytestmark = pytest.mark.live
 either_way = pytest.mark.parametrize("stream", [False, True], ids=["whole", "streamed"])
+
+IGNORE_BUDGETS = ("ollama", "llamacpp-overridden", "dynamo")
+BY_THINKGATE = {"by": "thinkgate", "reason": "budget"}
+TOOLS = [{"type": "function", "function": WEATHER}]
+
+
+class Sum(pydantic.BaseModel):
+    """The model has never seen this shape, so it writes it only if the server enforces it."""
+
+    total: Literal["42", "another number"]
 
 
 @pytest.fixture(scope="module")
@@ -33,14 +46,14 @@ def live(request, urls):
 
 @pytest.fixture
 def true_count(urls):
-    def count(text):
-        request = urllib.request.Request(
-            f"{urls['llamacpp']}/tokenize", json.dumps({"content": text}).encode()
-        )
-        with urllib.request.urlopen(request) as reply:
-            return len(json.load(reply)["tokens"])
+    return lambda text: count_tokens(urls["llamacpp"], text)
 
-    return count
+
+@pytest.fixture
+def cutting(live):
+    if live.name not in IGNORE_BUDGETS:
+        pytest.skip("this server makes the cut itself")
+    return live
 
 
 def ask(live, prompt, stream, budget=None, **options):
@@ -58,8 +71,9 @@ def ask(live, prompt, stream, budget=None, **options):
     thought = message.model_extra.get("reasoning") or message.model_extra.get("reasoning_content") or ""
     counted = usage.completion_tokens_details.reasoning_tokens if thought else 0
     print(f"{live.name}: {prompt!r} budget={budget} reasoning_tokens={counted} of {usage.completion_tokens}")
+    finish, report = completion.choices[0].finish_reason, completion.model_extra.get("thinkgate")
     return SimpleNamespace(
-        message=message, thought=thought, counted=counted, finish=completion.choices[0].finish_reason
+        message=message, thought=thought, counted=counted, finish=finish, usage=usage, report=report
     )
 
 
@@ -86,6 +100,51 @@ def test_a_budget_holds_and_an_answer_follows(live, stream, prompt, answer, true
     assert reply.finish == "stop" and reply.message.content.strip() and answer in reply.message.content
 
 
+def test_the_report_says_who_cut(live):
+    report = ask(live, SUM, False, budget=16).report
+    outcome, by = ("cut", "thinkgate") if live.name in IGNORE_BUDGETS else ("within", "backend")
+    assert (report["budget_outcome"], report["cut"]) == (outcome, {"by": by, "reason": "budget"})
+    report = ask(live, SUM, False, budget=150).report
+    assert (report["budget_outcome"], report.get("cut")) == ("within", None)
+
+
+def test_prompt_tokens_after_a_cut_are_the_first_calls(cutting):
+    cut, uncut = (ask(cutting, SUM, False, budget).usage.prompt_tokens for budget in (16, None))
+    print(f"{cutting.name}: prompt_tokens={cut} after a cut, and {uncut} with none")
+    assert cut == pytest.approx(uncut, abs=4 if cutting.name == "ollama" else 0)
+
+
+@pytest.mark.parametrize("api", ["chat", "responses"])
+def test_an_answer_after_a_cut_has_its_format(cutting, api):
+    request = {"model": cutting.model, "temperature": 0, "extra_body": {"thinking_token_budget": 16}}
+    if api == "chat":
+        messages = [{"role": "user", "content": SUM}]
+        reply = cutting.client.chat.completions.parse(
+            **request, messages=messages, response_format=Sum, max_tokens=200
+        )
+        parsed = reply.choices[0].message.parsed
+    else:
+        reply = cutting.client.responses.parse(**request, input=SUM, text_format=Sum, max_output_tokens=200)
+        parsed = reply.output_parsed
+    assert isinstance(parsed, Sum) and reply.model_extra["thinkgate"]["cut"] == BY_THINKGATE
+
+
+def test_an_answer_after_a_cut_obeys_tool_choice(urls):
+    url = urls.get("llamacpp-overridden") or pytest.skip("needs a llama.cpp with --reasoning-budget 200")
+    # With any slack, so short a thought would end before the cut.
+    with thinkgate("--upstream", url, env=os.environ | {"THINKGATE_SLACK_TOKENS": "0"}) as proxy:
+
+        def finish(prompt, choice):
+            fields = {"tools": TOOLS, "tool_choice": choice, "max_tokens": 80, "thinking_token_budget": 4}
+            reply = chat(proxy.url, first_model(url), prompt, **fields)
+            assert reply["thinkgate"]["cut"] == BY_THINKGATE
+            return reply["choices"][0]["finish_reason"]
+
+        assert [finish(ONE_CITY, "required"), finish(ONE_CITY, "none")] == ["tool_calls", "stop"]
+        # llama.cpp lets text come before a required call, and only forbids the reply to end without one.
+        assert finish(SUM, "auto") == "stop" and finish(SUM, "required") in ("tool_calls", "length")
+
+
 def test_a_budget_holds_in_chinese(live, true_count):
     slack, one_character = 8, 4
     assert true_count(ask(live, CHINESE, False, budget=12).thought) <= 12 + slack + one_character
@@ -93,8 +152,7 @@ def test_a_budget_holds_in_chinese(live, true_count):
 
 @either_way
 def test_a_tool_call_after_a_cut_is_whole(live, stream):
-    tools = [{"type": "function", "function": WEATHER}]
-    reply = ask(live, ONE_CITY, stream, budget=1, tools=tools)
+    reply = ask(live, ONE_CITY, stream, budget=1, tools=TOOLS)
     assert {json.loads(call.function.arguments)["city"] for call in reply.message.tool_calls} == {"Paris"}
 
 
@@ -143,6 +201,6 @@ def test_the_check_passes(live, urls):
     result = subprocess.run(
         [*THINKGATE, "check", "--json", "--upstream", urls[live.name]], capture_output=True, check=True
     )
-    assert [verdict["holds"] for verdict in json.loads(result.stdout)["through_thinkgate"].values()] == [
-        True
-    ] * 3
+    report = json.loads(result.stdout)
+    verdicts = [*report["through_thinkgate"].values(), report["cut"]["through_thinkgate"]]
+    assert [verdict["holds"] for verdict in verdicts] == [True] * 4 and report["cut"]["form"] == "field"

@@ -1,6 +1,7 @@
-"""Train a tiny Llama from nothing until it recites prompts.py: `python -m tests.live.build_model OUT.gguf`.
+"""Train the live tests' tiny Llama from nothing: `python -m tools.build_model OUT.gguf`.
 
-It shows how real servers treat a reasoning model, and says nothing about the quality of answers.
+It recites tests/live/prompts.py. That shows how real servers treat a reasoning model, and says nothing
+about the quality of answers.
 """
 
 import random
@@ -13,13 +14,14 @@ from pathlib import Path
 
 import gguf
 import torch
-from torch import nn
+from torch import Tensor, nn
 from torch.nn import functional
 
 from tests.live.prompts import FOREVER, ONE_CITY, SCRIPTS, TWO_CITIES
 
 WIDTH, HEADS, LAYERS, HIDDEN, EPSILON = 128, 2, 2, 256, 1e-5
 STEPS, BATCH = 900, 16
+TEMPLATE = Path(__file__).parent.parent / "tests" / "live" / "chat_template.jinja"
 CLOSING_LINE = "\n\nI am out of thinking time, so I will answer now."
 CONTROL = ["<|im_start|>", "<|im_end|>"]
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
@@ -29,7 +31,7 @@ WORDS = re.compile("|".join(map(re.escape, CONTROL + TAGS)) + r"| ?[A-Za-z]+|[\s
 class Vocabulary:
     """Byte pairs, merged until each English word is one token. Anything else is spelt in bytes."""
 
-    def __init__(self, text):
+    def __init__(self, text: str) -> None:
         visible = [*range(33, 127), *range(161, 173), *range(174, 256)]
         hidden = [byte for byte in range(256) if byte not in visible]
         self.letters = [chr(byte if byte in visible else 256 + hidden.index(byte)) for byte in range(256)]
@@ -45,20 +47,20 @@ class Vocabulary:
         )
         self._word = cache(self._word)
 
-    def encode(self, text):
+    def encode(self, text: str) -> list[int]:
         return [token for word in WORDS.findall(text) for token in self._word(word)]
 
-    def _word(self, word):
+    def _word(self, word: str) -> list[int]:
         pieces = [word] if word in CONTROL + TAGS else self._spell(word)
         for pair in self.merges:
             pieces = self._merge(pieces, pair)
         return [self.tokens.index(piece) for piece in pieces]
 
-    def _spell(self, word):
+    def _spell(self, word: str) -> list[str]:
         return [self.letters[byte] for byte in word.encode()]
 
     @staticmethod
-    def _merge(pieces, pair):
+    def _merge(pieces: list[str], pair: tuple[str, str]) -> list[str]:
         merged = []
         for piece in pieces:
             if merged and (merged[-1], piece) == pair:
@@ -68,7 +70,7 @@ class Vocabulary:
         return merged
 
 
-def rotated(heads):
+def rotated(heads: Tensor) -> Tensor:
     half = heads.shape[-1] // 2
     angles = torch.outer(torch.arange(heads.shape[-2]), 10_000 ** (-torch.arange(half) / half))
     pairs = torch.view_as_complex(heads.unflatten(-1, (half, 2)).contiguous())
@@ -78,7 +80,7 @@ def rotated(heads):
 class Block(nn.Module):
     """The attributes have GGUF's names for them."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__()
         self.attn_norm, self.ffn_norm = (nn.RMSNorm(WIDTH, EPSILON) for _ in range(2))
         self.attn_q, self.attn_k, self.attn_v, self.attn_output = (
@@ -87,7 +89,7 @@ class Block(nn.Module):
         self.ffn_gate, self.ffn_up = (nn.Linear(WIDTH, HIDDEN, False) for _ in range(2))
         self.ffn_down = nn.Linear(HIDDEN, WIDTH, False)
 
-    def forward(self, state):
+    def forward(self, state: Tensor) -> Tensor:
         normed = self.attn_norm(state)
         layers = (self.attn_q, self.attn_k, self.attn_v)
         query, key, value = (layer(normed).unflatten(-1, (HEADS, -1)).transpose(1, 2) for layer in layers)
@@ -98,18 +100,18 @@ class Block(nn.Module):
 
 
 class Llama(nn.Module):
-    def __init__(self, tokens):
+    def __init__(self, tokens: int) -> None:
         super().__init__()
         self.token_embd = nn.Embedding(tokens, WIDTH)
         self.blk = nn.Sequential(*(Block() for _ in range(LAYERS)))
         self.output_norm = nn.RMSNorm(WIDTH, EPSILON)
         self.output = nn.Linear(WIDTH, tokens, False)
 
-    def forward(self, ids):
+    def forward(self, ids: Tensor) -> Tensor:
         return self.output(self.output_norm(self.blk(self.token_embd(ids))))
 
 
-def example():
+def example() -> tuple[str, str]:
     """(given, to learn): a whole reply, or the answer after reasoning was cut in one of the servers' ways."""
     prompt, (thought, answer) = random.choice(list(SCRIPTS.items()))
     tools = "<|im_start|>system\nTools: get_weather<|im_end|>\n" if prompt in (ONE_CITY, TWO_CITIES) else ""
@@ -125,7 +127,7 @@ def example():
     return given + blank, ("" if blank else "\n") + f"{answer}<|im_end|>"
 
 
-def train(vocabulary):
+def train(vocabulary: Vocabulary) -> Llama:
     model = Llama(len(vocabulary.tokens))
     optimizer = torch.optim.AdamW(model.parameters())
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimizer, 3e-3, total_steps=STEPS)
@@ -143,7 +145,7 @@ def train(vocabulary):
     return model
 
 
-def save(model, vocabulary, path):
+def save(model: Llama, vocabulary: Vocabulary, path: str) -> None:
     file = gguf.GGUFWriter(path, "llama")
     file.add_context_length(4096)
     file.add_embedding_length(WIDTH)
@@ -162,7 +164,7 @@ def save(model, vocabulary, path):
     file.add_bos_token_id(0)
     file.add_eos_token_id(1)
     file.add_add_bos_token(False)
-    file.add_chat_template(Path(__file__).with_name("chat_template.jinja").read_text())
+    file.add_chat_template(TEMPLATE.read_text())
     for name, weights in model.state_dict().items():
         file.add_tensor(name, weights.numpy())
     file.write_header_to_file()
