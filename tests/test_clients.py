@@ -164,3 +164,25 @@ async def test_aiohttps_own_refusals_are_json(serve, sent, status):
     reader, _ = await (await serve()).connect(sent)
     head, _, body = (await rest_of(reader)).partition(b"\r\n\r\n")
     assert head.split()[1] == status and json.loads(body)["error"]["message"]
+
+
+LARGE_HEAD = HEALTH[:-2] + b"".join(b"X-%d: %b\r\n" % (n, b"x" * 8000) for n in range(6)) + b"\r\n"
+
+
+async def test_what_waits_behind_a_running_request_is_bounded(serve, backend, monkeypatch):
+    monkeypatch.setattr(connections, "_MOST_BYTES_OF_UNFINISHED_HEADS", 100_000)
+    backend.script = lambda _: Stream([forever()])
+    _, writer = await (await serve()).connect(wire(head="X: y"))
+    await backend.reached.wait()
+    writer.write(LARGE_HEAD * 3)
+    await asyncio.wait_for(backend.hung_up.wait(), 5)
+
+
+async def test_a_head_that_begins_in_the_read_of_another_request_is_timed(serve):
+    reader, _ = await (await serve(header_timeout=0.1)).connect(HEALTH + LARGE_HEAD[:-2])
+    assert (await asyncio.wait_for(reader.read(), 5)).count(b"200 OK") == 1
+
+
+async def test_pipelined_requests_are_answered(serve):
+    reader, _ = await (await serve()).connect(wire(head="X: y") * 3 + wire())
+    assert (await reader.read()).count(b"200 OK") == 4

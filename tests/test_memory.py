@@ -147,3 +147,45 @@ async def test_a_batchs_replies_are_bounded_together(start_proxy, backend):
     backend.replies(completion({"content": "x" * 2000}))
     statuses = [(await proxy.post(BATCH, json={"model": "m", "messages": [[HI]] * n})).status for n in (2, 3)]
     assert statuses == [200, 502]
+
+
+async def held_after(proxy, backend, asking):
+    """What is counted while the backend has the request, and has sent all that it will."""
+    task = asyncio.ensure_future(asking)
+    await backend.reached.wait()
+    await asyncio.sleep(0.2)
+    held = proxy.gateway.held.total
+    task.result().close() if task.done() else task.cancel()
+    return held
+
+
+async def test_a_batch_counts_its_shared_fields_for_each_running_call(proxy, backend):
+    backend.script = lambda _: Stream([forever()])
+    asking = proxy.post(BATCH, json={"model": "m", "messages": [[HI]] * 100, "x": "x" * 100_000})
+    assert 16 * 100_000 < await held_after(proxy, backend, asking) < 40 * 100_000
+
+
+async def test_a_response_counts_what_it_echoes(proxy, backend):
+    backend.script = lambda _: Stream([forever()])
+    assert await held_after(proxy, backend, proxy.respond(instructions="x" * MB)) > 2 * MB
+
+
+@pytest.mark.parametrize(
+    "sent, least",
+    [(b"data: " + b"x" * MB, 0.9 * MB), (chunk({"reasoning": "ab"}) * 3000, 60_000)],
+    ids=["an unfinished event", "reasoning"],
+)
+async def test_a_chat_stream_counts_what_it_keeps(proxy, backend, sent, least):
+    backend.script = lambda _: Stream([sent, forever()])
+    assert await held_after(proxy, backend, proxy.chat(stream=True)) > least
+
+
+async def test_a_request_that_could_never_have_room_is_too_large(start_proxy):
+    proxy = await start_proxy(max_held_bytes=1000, max_body_bytes=100_000)
+    reply = await proxy.post(BATCH, json={"model": "m", "messages": [[HI]] * 16, "x": "x" * 90_000})
+    assert reply.status == 413 and "memory" in await reply.text()
+
+
+async def test_a_health_check_with_large_headers_does_not_keep_its_connection(proxy):
+    reply = await proxy.get("/healthz", headers={f"X-{n}": "x" * 8000 for n in range(3)})
+    assert (reply.status, reply.headers["Connection"]) == (200, "close")

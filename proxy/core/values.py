@@ -4,7 +4,7 @@ from typing import Any
 
 MOST_VALUES = 1_000_000
 
-_BYTES_PER_VALUE = 64
+_BYTES_PER_VALUE = 128  # half of what the costliest takes: an object with one key that no other has
 _WIDE_TEXT_FACTOR = 3  # one emoji makes Python keep a whole string at four bytes a character
 
 

@@ -5,13 +5,17 @@ from typing import Annotated, get_args
 
 from pydantic import Field
 
-from proxy.core.codec import Json
+from proxy.core.codec import Json, dumps
 from proxy.core.errors import bad_request
 from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status, worst
 from proxy.core.fields import Fields, ListOf, Object, read_fields
+from proxy.core.values import weight
 from proxy.protocols.chat.request import ChatFields
 
 MOST_CONVERSATIONS = 1024
+
+_BYTES_PER_CONVERSATION = 2048
+_BYTES_PER_CALL = 32 * 1024
 
 Conversation = Annotated[ListOf[Object], Field(min_length=1)]
 
@@ -20,16 +24,23 @@ class _BatchFields(Fields):
     messages: Annotated[ListOf[Conversation], Field(min_length=1, max_length=MOST_CONVERSATIONS)]
 
 
-def split_batch(body: Json) -> tuple[ChatFields, list[Json]]:
-    """The fields that the conversations share, and a chat request for each."""
+def split_batch(body: Json) -> tuple[ChatFields, list[list[Json]]]:
+    """The fields that the conversations share, and the conversations."""
     conversations = read_fields(_BatchFields, body).messages
-    requests = [body | {"messages": messages} for messages in conversations]
-    fields = read_fields(ChatFields, requests[0])
+    fields = read_fields(ChatFields, body | {"messages": conversations[0]})
     if fields.stream:
         raise bad_request("A batch cannot stream: leave `stream` out.", "stream")
     if (fields.n or 1) > 1:
         raise bad_request("A batch has one choice for each conversation: `n` must be 1.", "n")
-    return fields, requests
+    return fields, conversations
+
+
+def weight_of_calls(body: Json, conversations: int, concurrency: int) -> int:
+    """What a batch counts for besides its body. Each running call has its own copy of the shared fields."""
+    shared = weight(dumps(body | {"messages": None}), len(body))
+    return conversations * _BYTES_PER_CONVERSATION + min(conversations, concurrency) * (
+        shared + _BYTES_PER_CALL
+    )
 
 
 def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:

@@ -9,6 +9,7 @@ from proxy.reasoning.think_tags import TagSpotter, ThinkSplitter
 
 # A stream may go on without end, so past this many characters its text is only counted.
 MOST_KEPT = 8 * 1024 * 1024
+_BYTES_PER_PIECE = 24  # Each kept token is an object, which weighs this much besides its text.
 INLINE = "think tags"
 
 
@@ -38,6 +39,13 @@ class Choice:
     def is_mid_call(self) -> bool:
         calls = self.tool_calls.received if self.tool_calls else []
         return any(not is_json(call.arguments or ("" if call is calls[-1] else "{}")) for call in calls)
+
+    def kept_size(self, *, holds_reply: bool) -> int:
+        """What it counts for against `max_held_bytes`. The text of a held reply is counted elsewhere."""
+        if holds_reply:
+            return (self.thought.chunks + self.answer.chunks + self.calls.chunks) * _BYTES_PER_PIECE
+        pieces = len(self.reasoning) + min(self.calls.chunks, MOST_KEPT)
+        return pieces * _BYTES_PER_PIECE + min(self.thought.chars + self.calls.chars, 2 * MOST_KEPT)
 
     def add_reasoning(self, pieces: list[str]) -> None:
         if self.thought.chars < MOST_KEPT:

@@ -33,6 +33,7 @@ from proxy.reasoning.rules import Decision
 from proxy.reasoning.shortcut import Shortcut
 from proxy.reasoning.watch import ChunkCounter, Watch
 
+_KEPT_STEP_BYTES = 8192
 _BYTES_AROUND_A_TOKEN = 512  # the id, the model and the like, which every chunk repeats and no writer keeps
 
 
@@ -52,8 +53,12 @@ class Generation:
         count_chunk: ChunkCounter = chunk_tokens,
         hold: Callable[[int], None] | None = None,
         clock: Callable[[], float] = time.monotonic,
+        keep: Callable[[int], None] = lambda _: None,
     ) -> None:
-        """`hold` is told the size of each chunk that the writer keeps, and raises ApiError past a limit."""
+        """`hold` is told the size of each chunk that the writer keeps, and `keep` of all else that stays
+        in memory. Both raise ApiError past a limit.
+        """
+        self._keep, self._kept = keep, 0
         self._hold = hold if writer.holds_reply else None
         self._clock = clock
         self._writer = writer
@@ -246,10 +251,20 @@ class Generation:
                     break
             else:
                 call.parser.check_size()
+                self._count_kept()
         except ApiError as error:
             out.append(self._end_call(error))
         self._mid_frame = bool(self.call.parser.pending)
         return b"".join(out)
+
+    def _count_kept(self) -> None:
+        kept = len(self.call.parser.pending)
+        for call in self.calls:
+            for choice in call.reader.choices.values():
+                kept += choice.kept_size(holds_reply=self._hold is not None)
+        if kept - self._kept >= _KEPT_STEP_BYTES:
+            self._keep(kept - self._kept)
+            self._kept = kept
 
     def _frame(self, raw: bytes, payload: bytes) -> bytes:
         if self._run and (repeated := self._run.take(raw)) is not None:

@@ -5,6 +5,12 @@ from typing import Protocol
 
 from proxy.core.errors import ApiError, bad_gateway
 
+_REPLY_FACTOR = 4  # A reply is held as pieces, as text, in the events that end it, and for the store.
+_OVERDRAFT = (
+    1.125  # Running replies may pass the limit by this factor, so that new requests are refused first.
+)
+_BODIES_FOR_ONE_TURN = 8  # What a turn that is alone may hold, in bodies of the largest size.
+
 
 class Spare(Protocol):
     """Something that is kept between requests, and given up when a request needs the room."""
@@ -50,10 +56,21 @@ class Holding:
         self._own = self._of_reply = 0
 
     def add(self, size: int) -> None:
-        """Raises a 503 if there is no room. A turn that is alone always has room, or it could never run."""
+        """Count more of a request. Raises a 503 if there is no room now, and a 413 if there never is."""
+        if self._own + size > (most := max(self._limit, _BODIES_FOR_ONE_TURN * self._most_reply)):
+            message = f"Serving this request would take more than {most} bytes of memory."
+            raise ApiError(413, message, code="request_too_large")
+        self._take(size, self._limit)
+
+    def add_running(self, size: int) -> None:
+        """Count more of what a running reply keeps. Raises a 503 if there is no room."""
+        self._take(size, self._limit * _OVERDRAFT)
+
+    def _take(self, size: int, room: float) -> None:
+        """A turn that is alone may pass the limit, or it could never run."""
         worker = self._worker
         needed = worker.total - worker.spare
-        if needed + size > self._limit and needed > self._own:
+        if needed + size > room and needed > self._own:
             message = f"thinkgate is holding its limit of {self._limit} bytes of requests and replies."
             raise ApiError(503, message, code="max_held_bytes", retry_after="1")
         worker.total += size
@@ -65,7 +82,7 @@ class Holding:
         self._of_reply += size
         if self._of_reply > self._most_reply:
             raise bad_gateway(f"The backend's reply is larger than {self._most_reply} bytes.")
-        self.add(size)
+        self.add_running(size * _REPLY_FACTOR)
 
     def release(self) -> None:
         self._worker.total -= self._own

@@ -87,6 +87,7 @@ class Responder:
         # A later turn that continues this one gets these two, and the output.
         self._previous, self._items = fields.previous_response_id, question.items
         response = new_response(self._id, int(time.time()), question.body, fields, question.may_be_stored)
+        turn.holding.add(len(dumps(response)))  # Its events and the store repeat what it echoes.
         self._writer = ResponseWriter(response, fields, question.toolbox, framing, is_warm_up=is_warm_up)
 
     async def respond(self) -> None:

@@ -139,6 +139,7 @@ class Turn(ABC):
             self.deadline,
             self.adopt_headers,
             self.holding.add_reply,
+            self.holding.add_running,
         )
         return await Pipeline.on(target.upstream, caller, target.policy, translated=translated)
 

@@ -107,9 +107,11 @@ class Archive:
             if wanted not in known:
                 message = f"`{at}` is an item_reference to `{wanted[:80]}`, which is not stored.{self._hint}"
                 raise bad_request(message, f"{at}.id", "item_not_found")
-            if (size := size + len(dumps(known[wanted]))) > max_bytes:
+            copy = dumps(known[wanted])
+            if (size := size + len(copy)) > max_bytes:
                 message = f"The items that `input` refers to come to more than {max_bytes} bytes."
                 raise ApiError(413, message, code="request_too_large", param="input")
+            self._hold(copy)
             resolved.append(known[wanted])
         return resolved
 

@@ -26,6 +26,8 @@ class Caller:
     adopt_headers: Callable[[Mapping[str, str]], None] = lambda _: None
     # Told the size of each further piece of a reply that must be held. It raises ApiError past a limit.
     hold: Callable[[int], None] = lambda _: None
+    # The same, for what reading any stream keeps in memory.
+    keep: Callable[[int], None] = lambda _: None
 
 
 class ReplyReader(Reader, Protocol):

@@ -19,6 +19,7 @@ from proxy.server.gateway import Gateway
 from proxy.telemetry.logs import log
 
 _FILES_FOR_OTHER_USES = 64
+_LARGE_READ_BYTES = 16 * 1024
 _MOST_CONNECTIONS = 16_384
 _MOST_BYTES_OF_UNFINISHED_HEADS = 32 * 1024 * 1024
 
@@ -40,7 +41,8 @@ class Connections:
         self._most = min(wanted, max(1, (files - _FILES_FOR_OTHER_USES) // 2))
         self._open: dict[Connection, None] = {}
         self._asking: dict[Connection, tuple[asyncio.TimerHandle, int]] = {}  # with the bytes of its head
-        self._head_bytes = 0
+        self._pipelined: dict[Connection, int] = {}  # the bytes that wait behind a running request
+        self._head_bytes = self._pipelined_bytes = 0
 
     def add(self, connection: "Connection") -> None:
         if len(self._open) >= self._most:
@@ -51,6 +53,17 @@ class Connections:
     def remove(self, connection: "Connection") -> None:
         self._open.pop(connection, None)
         self.got_head(connection)
+        self.forget_pipelined(connection)
+
+    def count_pipelined(self, connection: "Connection", received: int) -> None:
+        self._pipelined[connection] = self._pipelined.get(connection, 0) + received
+        self._pipelined_bytes += received
+        if self._pipelined_bytes > _MOST_BYTES_OF_UNFINISHED_HEADS:
+            self._close(max(self._pipelined, key=self._pipelined.__getitem__))
+
+    def forget_pipelined(self, connection: "Connection") -> int:
+        self._pipelined_bytes -= (size := self._pipelined.pop(connection, 0))
+        return size
 
     def expect_head(self, connection: "Connection", received: int) -> None:
         """Start the clock on a request's head, unless it is running, and count these bytes of it."""
@@ -110,7 +123,18 @@ class Connection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         requests, body = self._request_count, self._latest_body
         is_in_body = body is not None and not body.is_eof()
+        was_busy = self._request_in_progress
         super().data_received(data)
+        if len(self._messages) > 1 or (was_busy and data and not is_in_body and not self.socket):
+            self._all.count_pipelined(self, len(data))
+        elif len(data) > _LARGE_READ_BYTES and self._request_count > requests:
+            # What is neither this request's head nor its body is the start of the next one.
+            message, content = self._messages[-1]
+            head = sum(len(name) + len(value) for name, value in getattr(message, "raw_headers", ()))
+            if (rest := len(data) - head - getattr(content, "total_bytes", 0)) > _LARGE_READ_BYTES:
+                self._all.count_pipelined(self, rest)
+        if self.transport is None:
+            return
         if self._request_count > requests:
             self._all.got_head(self)
             message, self._latest_body = self._messages[-1]
@@ -146,7 +170,13 @@ class Connection(web.RequestHandler):
             resp = _as_json(
                 ApiError(resp.status, f"The request is refused: {cause}.", code="malformed_request")
             )
-        return await super().finish_response(request, resp, start_time)
+        finished = await super().finish_response(request, resp, start_time)
+        if request.content.is_eof() and not request.content.exception():
+            request.content.read_nowait()  # An idle connection would keep a body that nobody read.
+        # The last request in line is now counted as any other, or as an unfinished head.
+        if len(self._messages) <= 1 and (size := self._all.forget_pipelined(self)) and not self._messages:
+            self._all.expect_head(self, size)
+        return finished
 
 
 def _as_json(error: ApiError) -> web.Response:

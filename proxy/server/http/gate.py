@@ -34,7 +34,7 @@ def gated(gateway: Gateway, name: str, route: Route, shape: ErrorShape = _openai
         task.add_done_callback(lambda _: _close(exchange, task))
         if request.transport:
             request.transport.set_write_buffer_limits(0)  # so that it is paused until all is sent
-        head_bytes = sum([len(name) + len(value) for name, value in request.raw_headers])
+        head_bytes = _head_bytes(request)
         await _answer(exchange, route, shape, head_bytes)
         assert exchange.response is not None
         # An idle connection keeps its last request's headers, which nothing would then count.
@@ -55,9 +55,15 @@ def operational(gateway: Gateway, route: Route) -> Handler:
         except ApiError as error:
             _refuse(exchange, error, _openai_shape)
         assert exchange.response is not None
+        if _head_bytes(request) > _LARGE_HEAD_BYTES:
+            exchange.response.force_close()
         return exchange.response
 
     return handle
+
+
+def _head_bytes(request: web.Request) -> int:
+    return sum([len(name) + len(value) for name, value in request.raw_headers])
 
 
 def _close(exchange: Exchange, task: asyncio.Task[Any]) -> None:

@@ -5,7 +5,7 @@ import asyncio
 from proxy.core.codec import Json
 from proxy.core.events import Outcome
 from proxy.core.fields import read_fields
-from proxy.protocols.batch import join_completions, join_outcomes, split_batch
+from proxy.protocols.batch import join_completions, join_outcomes, split_batch, weight_of_calls
 from proxy.protocols.chat.fold import ChatFold
 from proxy.protocols.chat.request import ChatFields
 from proxy.protocols.chat.stream import ChatStream
@@ -34,17 +34,18 @@ async def chat(exchange: Exchange) -> None:
 
 async def batch(exchange: Exchange) -> None:
     body, _ = await exchange.read_json()
-    fields, requests = split_batch(body)
+    fields, conversations = split_batch(body)
+    exchange.holding.add(weight_of_calls(body, len(conversations), exchange.settings.batch_concurrency))
     target = exchange.route_to(fields.model)
     pipeline = await exchange.pipeline(target)
     slots = asyncio.Semaphore(exchange.settings.batch_concurrency)
     ended: list[Outcome] = []
     exchange.record.batch = ended
 
-    async def answer(request: Json) -> tuple[Json, Outcome]:
+    async def answer(messages: list[Json]) -> tuple[Json, Outcome]:
         fold = ChatFold(fields.hides_reasoning, target.shown_model)
         await slots.acquire()
-        outcome = await pipeline.run(target.addressed(request), fold)
+        outcome = await pipeline.run(target.addressed(body | {"messages": messages}), fold)
         ended.append(outcome)
         if outcome.ending.error:
             exchange.record.outcome = outcome
@@ -52,7 +53,7 @@ async def batch(exchange: Exchange) -> None:
         slots.release()  # not after a failure, or the next would start before it is cancelled
         return fold.completion(outcome), outcome
 
-    answers = [asyncio.create_task(answer(request)) for request in requests]
+    answers = [asyncio.create_task(answer(messages)) for messages in conversations]
     try:
         completions, outcomes = zip(*await asyncio.gather(*answers), strict=True)
     finally:
