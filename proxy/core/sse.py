@@ -80,7 +80,7 @@ class SseParser:
 
 def _parse(raw: bytes) -> Frame:
     # A frame is released at its last CR, so the LF of that CRLF may lead the next one.
-    raw = raw.removeprefix(BOM_UTF8).lstrip(b"\r\n")
+    raw = raw.lstrip(b"\r\n").removeprefix(BOM_UTF8).lstrip(b"\r\n")
     if raw.endswith(b"\r"):
         # Many clients know only LF, and the others would wait to see whether one follows.
         raw = raw.replace(b"\r\n", b"\n").replace(b"\r", b"\n")
