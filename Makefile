@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint test-deploy test-image test-agents test-live bench soak
+.PHONY: run test lint test-deploy test-image test-agents test-live bench soak memory fuzz
 
 # The demo, or with UPSTREAM=URL a real server. ARGS holds any other flags.
 run: $(VENV)/.run
@@ -35,7 +35,11 @@ test-agents: $(VENV)/.dev
 test-live: $(VENV)/.dev
 	$(BIN)/python -m pytest -m live $(ARGS)
 
-bench soak: $(VENV)/.dev
+fuzz: $(VENV)/.dev
+	$(INSTALL) atheris==3.0.0
+	$(BIN)/python -m tools.fuzz $(ARGS)
+
+bench soak memory: $(VENV)/.dev
 	$(BIN)/python -m tools.$@ $(ARGS)
 
 $(BIN)/pip:
