@@ -6,9 +6,8 @@ from typing import Protocol
 from proxy.core.errors import ApiError, bad_gateway
 
 _REPLY_FACTOR = 4  # A reply is held as pieces, as text, in the events that end it, and for the store.
-_OVERDRAFT = (
-    1.125  # Running replies may pass the limit by this factor, so that new requests are refused first.
-)
+# Running replies may pass the limit by this factor, so that new requests are refused first.
+_OVERDRAFT = 1.125
 _BODIES_FOR_ONE_TURN = 8  # What a turn that is alone may hold, in bodies of the largest size.
 
 
