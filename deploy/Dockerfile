@@ -7,7 +7,7 @@ WORKDIR /src
 COPY pyproject.toml constraints.txt README.md LICENSE ./
 COPY proxy proxy
 RUN python -m venv /opt/thinkgate
-RUN /opt/thinkgate/bin/pip install --no-cache-dir -c constraints.txt ".[redis,tokenizer]"
+RUN /opt/thinkgate/bin/pip install --no-cache-dir -c constraints.txt ".[otel,redis,tokenizer]"
 
 FROM ${BASE}
 COPY --from=build /opt/thinkgate /opt/thinkgate

@@ -17,7 +17,7 @@ configure_logs("info", "json")
 
 @pytest.fixture(autouse=True)
 def _no_settings_from_outside(monkeypatch):
-    for name in [name for name in os.environ if name.startswith("THINKGATE_")]:
+    for name in [name for name in os.environ if name.startswith(("THINKGATE_", "OTEL_"))]:
         monkeypatch.delenv(name)
 
 

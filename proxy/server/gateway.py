@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import AsyncIterator
+from typing import TYPE_CHECKING
 
 from proxy.config.settings import Settings
 from proxy.server.drain import Drain
@@ -11,7 +12,11 @@ from proxy.server.snapshot import Snapshot
 from proxy.store.opening import make_store, opened
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.reporter import Reporter
+from proxy.telemetry.tracing import start_tracer
 from proxy.upstream.routing import Router
+
+if TYPE_CHECKING:
+    from proxy.telemetry.spans import Tracer
 
 
 class Gateway:
@@ -22,6 +27,7 @@ class Gateway:
         self.reporter = Reporter(self.metrics)
         self.drain = Drain()
         self.held = HeldBytes()
+        self.tracer: Tracer | None = None
         self._closing: set[asyncio.Task[None]] = set()
 
     @property
@@ -41,6 +47,9 @@ class Gateway:
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:
         async with contextlib.AsyncExitStack() as stack:
+            if tracer := start_tracer():
+                self.tracer = tracer
+                stack.push_async_callback(tracer.close)
             stack.callback(self.reporter.flush)
             if self.store:
                 await stack.enter_async_context(opened(self.store))

@@ -67,6 +67,8 @@ class Turn(ABC):
         return ApiError(401, "The API key is missing or wrong.", code="invalid_api_key")
 
     def admit(self) -> None:
+        if tracer := self.gateway.tracer:
+            self.record.span = tracer.begin(self.record, self.client_headers)
         self.check_key()
         drain, most = self.gateway.drain, self.settings.max_requests
         if drain.begun:

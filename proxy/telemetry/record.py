@@ -2,11 +2,15 @@
 
 import time
 from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
 
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
 from proxy.core.fields import count_at
 from proxy.reasoning.usage import CACHED_TOKENS, REASONING_TOKENS
+
+if TYPE_CHECKING:
+    from proxy.telemetry.spans import RequestSpan
 
 CLIENT_LEFT = 499
 
@@ -36,6 +40,7 @@ class Record:
     outcome: Outcome | None = None
     batch: list[Outcome] | None = None  # of each conversation that has ended, where `outcome` is their sum
     error: ApiError | None = None
+    span: "RequestSpan | None" = None
     dropped_tools: list[str] | None = None
 
     @property

@@ -25,3 +25,5 @@ class Reporter:
         for record, ended in finished:
             log_request(record, ended)
             self._metrics.observe(record, ended)
+            if record.span:
+                record.span.end(record, ended)

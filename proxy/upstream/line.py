@@ -4,14 +4,18 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
-from typing import Protocol
+from typing import TYPE_CHECKING, Protocol
 
 from proxy.core.codec import Json, dumps_for_backend
+from proxy.core.errors import ApiError
 from proxy.reasoning.plan import Plan
 from proxy.telemetry.record import Record
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.connection import Reply
 from proxy.upstream.pump import Reader, Sink
+
+if TYPE_CHECKING:
+    from proxy.telemetry.spans import CallSpan
 
 
 @dataclass(slots=True)
@@ -54,6 +58,7 @@ class Line:
         self._plan, self._sink, self._raw = plan, sink, raw
         self._reply: Reply | None = None
         self._streams = False
+        self._span: CallSpan | None = None
 
     async def send(self, request: Json) -> None:
         dialect, caller = self._plan.dialect, self._caller
@@ -63,11 +68,16 @@ class Line:
         self._streams = bool(request.get("stream"))
         data = self._raw if self._raw and request == self._plan.request else dumps_for_backend(request)
         reuse = not (self._streams and dialect.closes_after_stream)
-        with caller.deadline:
-            self._reply = reply = await self._backend.send(
-                "POST", self._path + caller.query, caller.headers, data, reuse=reuse
-            )
-            await self._backend.raise_for_status(reply)
+        headers, path = caller.headers, self._path + caller.query
+        if span := caller.record.span:
+            self._span = span.begin_call(caller.record, dialect.name, headers := headers.copy())
+        try:
+            with caller.deadline:
+                self._reply = reply = await self._backend.send("POST", path, headers, data, reuse=reuse)
+                await self._backend.raise_for_status(reply)
+        except ApiError as error:
+            self._note_failure(error)
+            raise
         caller.adopt_headers(reply.headers)
 
     async def read_into(self, reader: ReplyReader) -> None:
@@ -83,13 +93,22 @@ class Line:
                 self.write(reader.feed_end())
             elif reader.saw_done:
                 await reply.let_end()
+        except ApiError as error:
+            self._note_failure(error)
+            raise
         finally:
             caller.record.upstream_id = caller.record.upstream_id or reader.upstream_id
 
     def hang_up(self) -> None:
         if self._reply:
             self._reply.close()
+        if self._span:
+            self._span.end()
 
     def write(self, data: bytes) -> None:
         if data:
             self._sink.write(data)
+
+    def _note_failure(self, error: ApiError) -> None:
+        if self._span:
+            self._span.fail(error)

@@ -132,6 +132,8 @@ async def _send(
         # A body that streams cannot be sent twice, so it must not meet a stale connection.
         reuse = isinstance(body, bytes | None) and not dialect.closes_after_stream
         path = (path or request.rel_url.raw_path) + exchange.query
+        if span := exchange.record.span:
+            span.begin_call(exchange.record, dialect.name, headers)  # it ends with the request
         return await upstream.backend.send(request.method, path, headers, body, reuse=reuse, decode=False)
 
 
