@@ -342,7 +342,7 @@ def test_reasoning_details_come_back_as_whole_blocks(fragments, blocks):
 
 
 def test_the_blocks_of_a_whole_reply_come_back_unchanged():
-    blocks = [detail("a"), detail("b"), detail(["odd"]), {"type": {}}]
+    blocks = [detail("a"), detail("b"), detail([{"text": "c"}]), {"type": {}}]
     response = respond(whole({"reasoning_details": blocks, "content": "t"}), stream=False).body
     assert sent_back(response)["reasoning_details"] == blocks
 
