@@ -59,7 +59,7 @@ class Account:
             ending=self._ending,
             upstream_id=self._upstream_id,
             usage=usage,
-            usage_repaired=_reasoning_counts(usage) != _reasoning_counts(self._reported),
+            usage_repaired=usage is not self._reported and _counts_in(usage) != _counts_in(self._reported),
             source=source if usage else None,
             budget=self._plan.budget,
             budget_outcome=self._budget_outcome(tokens, cut),
@@ -118,7 +118,7 @@ class Account:
         return "cut" if self._cut else "within"
 
 
-def _reasoning_counts(usage: Json | None) -> list[int | None]:
+def _counts_in(usage: Json | None) -> list[int | None]:
     return [
         count_at(usage or {}, path) for path in ("completion_tokens", REASONING_TOKENS, "reasoning_tokens")
     ]

@@ -61,7 +61,8 @@ class Run:
         # With the quotes of the token in these, whatever parses between them is one string.
         self._before, self._between, self._after = shape.before + b'"', b'"' + shape.between, shape.after
         self._start, self._end = len(shape.before), len(shape.between)
-        self._write, self._tag_start, self._longest_frame = write, tag_start, longest_frame
+        self._write = None if write == shape.fill else write  # that would only rebuild the same bytes
+        self._tag_start, self._longest_frame = tag_start, longest_frame
         self._room, self._highest_count, self._until = allowance.size, allowance.count, allowance.until
         self._count_name, self._count = count or ("", 0)
         self._clock = clock
@@ -80,7 +81,7 @@ class Run:
                 if not (is_next and raw.endswith(after)) or _LF in count or _CR in count:
                     return None
             elif raw.endswith(self._between):
-                literal, count, counts, number = raw[self._start : -self._end], b"", None, 0
+                literal, count = raw[self._start : -self._end], b""
             else:
                 return None
             token: str = loads(literal)
@@ -91,6 +92,9 @@ class Run:
             return None
         if self._until and self._clock() >= self._until:
             return None
-        self._room, self._count, self.counts = room, number, counts
+        if after:
+            self._count, self.counts = number, counts
+        self._room = room
         self.tokens.append(token)
-        return self._write(count, literal, token)
+        write = self._write
+        return write(count, literal, token) if write else raw

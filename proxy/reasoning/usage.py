@@ -91,9 +91,11 @@ class ReasoningCount:
 
 
 def with_reasoning_tokens(usage: Json, count: int) -> Json:
-    """A copy of the usage that has this count, never more than `completion_tokens`."""
+    """The usage with this count, never more than `completion_tokens`. It is a copy if that is a change."""
     completion = count_at(usage, "completion_tokens")
     count = count if completion is None else min(count, completion)
+    if count_at(usage, REASONING_TOKENS) == count and "reasoning_tokens" not in usage:
+        return usage
     repaired = dict(usage)
     put(repaired, REASONING_TOKENS, count)
     if "reasoning_tokens" in repaired:

@@ -32,8 +32,8 @@ def passed_on(headers: Mapping[str, str], *, same_body: bool) -> CIMultiDict[str
 
 
 def request_id(headers: Mapping[str, str]) -> str:
-    given = headers.get(REQUEST_ID, "")
-    return given if _USABLE_REQUEST_ID.fullmatch(given) else f"req_{random.getrandbits(96):024x}"
+    given = headers.get(REQUEST_ID)
+    return given if given and _USABLE_REQUEST_ID.fullmatch(given) else f"req_{random.getrandbits(96):024x}"
 
 
 def credentials(headers: Mapping[str, str]) -> list[str]:

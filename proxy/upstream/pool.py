@@ -1,7 +1,7 @@
 """Sending a request to one backend, on a pooled connection.
 
 It uses aiohttp's connector, writer and parser, but not its session. A session's redirects, cookies and
-default headers are all wrong for a proxy, and it takes a fifth of a small request's CPU. As pump.py does,
+default headers are all wrong for a proxy, and it adds much to a small request's CPU. As pump.py does,
 this leans on aiohttp's internals, which tests/test_connection.py checks.
 """
 

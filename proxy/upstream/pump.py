@@ -14,6 +14,8 @@ from aiohttp.client_proto import ResponseHandler
 
 from proxy.core.errors import ApiError, bad_gateway
 
+_LF = ord("\n")
+
 
 class Reader(Protocol):
     """Turns a backend's bytes into a client's."""
@@ -44,9 +46,9 @@ class Tap(ResponseHandler):
         pump = self.pump
         if self.between_chunks and pump:
             # One whole HTTP chunk would leave the parser just as it is, so it need not see it.
-            size, _, rest = data.partition(b"\r\n")
-            if len(rest) > 2 and size == b"%x" % (len(rest) - 2) and rest[-2:] == b"\r\n":
-                pump.on_chunk(rest[:-2])
+            inside = data[data.find(_LF) + 1 : -2]
+            if inside and data == b"%x\r\n%b\r\n" % (len(inside), inside):
+                pump.on_chunk(inside)
                 return
         self.between_chunks = False
         super().data_received(data)
@@ -76,6 +78,11 @@ class Pump:
 
     While the sink is full nothing is taken, so aiohttp's own buffer fills and it stops reading.
     """
+
+    __slots__ = (
+        *("_content", "_has_room", "_is_plain", "_last_read", "_loop"),
+        *("_reader", "_sink", "_taken", "_tap", "_wake"),
+    )
 
     def __init__(
         self, content: aiohttp.StreamReader, tap: Tap, reader: Reader, sink: Sink, *, is_plain: bool

@@ -146,6 +146,11 @@ class Connection(web.RequestHandler):
         elif data and not is_in_body and (self.is_idle or not requests):
             self._all.expect_head(self, len(data))
 
+    def resume_reading(self, resume_parser: bool = True) -> None:
+        # aiohttp calls this after every read of a body, and it would run the parser again for nothing.
+        if self._reading_paused:
+            super().resume_reading(resume_parser)
+
     def handle_error(
         self,
         request: web.BaseRequest,
@@ -171,8 +176,9 @@ class Connection(web.RequestHandler):
                 ApiError(resp.status, f"The request is refused: {cause}.", code="malformed_request")
             )
         finished = await super().finish_response(request, resp, start_time)
-        if request.content.is_eof() and not request.content.exception():
-            request.content.read_nowait()  # An idle connection would keep a body that nobody read.
+        content = request.content
+        if not content.at_eof() and content.is_eof() and not content.exception():
+            content.read_nowait()  # An idle connection would keep a body that nobody read.
         # The last request in line is now counted as any other, or as an unfinished head.
         if len(self._messages) <= 1 and (size := self._all.forget_pipelined(self)) and not self._messages:
             self._all.expect_head(self, size)

@@ -91,6 +91,11 @@ class WholeBody:
 class Downstream:
     """The outlet of a stream. The `headers`, of which later ones win, are read at the first write."""
 
+    __slots__ = (
+        *("_chunked", "_early", "_headers", "_loop", "_opening", "_owed"),
+        *("_patience", "_protocol", "_record", "_request", "_response", "last_write"),
+    )
+
     def __init__(
         self,
         request: web.Request,
@@ -130,7 +135,7 @@ class Downstream:
             else:
                 transport.write(data)
                 self._count_down(len(data))
-        return not self._protocol.writing_paused
+        return not self._protocol._paused  # `writing_paused` would cost a call for every token
 
     async def drain(self) -> None:
         if self._opening and not self._opening.done():

@@ -2,6 +2,7 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
+from itertools import chain
 from typing import Any
 
 from aiohttp import web
@@ -63,7 +64,7 @@ def operational(gateway: Gateway, route: Route) -> Handler:
 
 
 def _head_bytes(request: web.Request) -> int:
-    return sum([len(name) + len(value) for name, value in request.raw_headers])
+    return sum(map(len, chain.from_iterable(request.raw_headers)))
 
 
 def _close(exchange: Exchange, task: asyncio.Task[Any]) -> None:
