@@ -4,9 +4,12 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from proxy.config.settings import Settings
 from proxy.core.codec import dumps, loads, read_request
 from proxy.core.errors import ApiError
 from proxy.core.values import ValueCounter, depth_and_values
+from proxy.server.holding import HeldBytes, Holding
+from proxy.server.parsing import SLICE_BYTES, parse_request
 
 
 @pytest.mark.parametrize("raw", [b'{"p":-Infinity}', rb'{"t":"a\ud83d"}'])
@@ -40,6 +43,24 @@ def test_an_integer_of_any_size_stays_an_integer(number, shape):
     assert str(number).encode() in dumps(loads(raw)) and dumps(read_request(raw)[0]) == dumps(
         loads(raw.decode())
     )
+
+
+async def parsed_with(text, at):
+    """A long body whose `text` starts this far from the end of a slice, and what it counts for."""
+    raw = b'{"a":'.ljust(2 * SLICE_BYTES + at) + text + b"}"
+    held = HeldBytes()
+    body, _ = await parse_request(raw, Settings(upstream="http://127.0.0.1:1"), Holding(held, 10**9, 10**9))
+    return body["a"], (held.total + len(raw)) // len(raw)
+
+
+@pytest.mark.parametrize("at", [-30, -10, -1, 0, 50])
+async def test_a_long_body_keeps_a_long_integer_wherever_a_slice_ends(at):
+    assert await parsed_with(b"%d" % (2**64 + 1), at) == (2**64 + 1, 1)
+
+
+@pytest.mark.parametrize("at", [-3, -2, -1])
+async def test_a_long_bodys_wide_text_counts_wherever_a_slice_ends(at):
+    assert await parsed_with(rb'"\u4e2d"', at) == ("中", 3)
 
 
 VALUES = st.recursive(

@@ -20,7 +20,7 @@ class _NonFinite(float):
 
 def loads(data: bytes | str) -> Any:
     """Parse JSON, half an emoji, -Infinity and integers of any size included. Raises ValueError."""
-    if not _may_have_a_long_integer(data):
+    if not may_have_a_long_integer(data):
         try:
             return orjson.loads(data)
         except orjson.JSONDecodeError:
@@ -53,7 +53,7 @@ def object_in(data: bytes | str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def read_request(raw: bytes) -> tuple[Json, bytes]:
+def read_request(raw: bytes, *, has_no_long_integer: bool = False) -> tuple[Json, bytes]:
     """A client's body, and bytes that say the same and that a backend can parse."""
     try:
         try:
@@ -62,7 +62,7 @@ def read_request(raw: bytes) -> tuple[Json, bytes]:
             raw = dumps_for_backend(_loads_leniently(raw))
             body = loads(raw)
         else:
-            if _may_have_a_long_integer(raw):
+            if not has_no_long_integer and may_have_a_long_integer(raw):
                 body = _loads_leniently(raw)
     except (ValueError, RecursionError) as error:
         raise bad_request(f"The request body is not valid JSON: {error}.") from None
@@ -71,7 +71,7 @@ def read_request(raw: bytes) -> tuple[Json, bytes]:
     return body, raw
 
 
-def _may_have_a_long_integer(data: bytes | str) -> bool:
+def may_have_a_long_integer(data: bytes | str) -> bool:
     """orjson turns an integer of more than 64 bits into a float, and says nothing."""
     raw = data.encode(errors="replace") if isinstance(data, str) else data
     return _LONG_INTEGER in raw.translate(_SHAPE_OF_NUMBERS, b" \t\r\n-")

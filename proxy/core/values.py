@@ -47,7 +47,11 @@ def depth_and_values(body: Any, deepest: int) -> tuple[int, int]:
     return depth, values
 
 
-def weight(raw: bytes, values: int) -> int:
+def has_wide_text(raw: bytes) -> bool:
+    return not raw.isascii() or b"\\u" in raw
+
+
+def weight(raw: bytes, values: int, is_wide: bool | None = None) -> int:
     """What a parsed body counts for against `max_held_bytes`: its size, and more where it takes more."""
-    is_wide = not raw.isascii() or b"\\u" in raw
+    is_wide = has_wide_text(raw) if is_wide is None else is_wide
     return len(raw) * (_WIDE_TEXT_FACTOR if is_wide else 1) + values * _BYTES_PER_VALUE

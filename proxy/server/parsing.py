@@ -3,33 +3,44 @@
 import asyncio
 
 from proxy.config.settings import Settings
-from proxy.core.codec import Json, read_request
+from proxy.core.codec import Json, may_have_a_long_integer, read_request
 from proxy.core.errors import bad_request
-from proxy.core.values import MOST_VALUES, ValueCounter, depth_and_values, weight
+from proxy.core.values import MOST_VALUES, ValueCounter, depth_and_values, has_wide_text, weight
 from proxy.server.holding import Holding
 
 SLICE_BYTES = 1024 * 1024
+
+_OVERLAP_BYTES = 32  # so that a number or an escape at the end of a slice is seen whole
 
 
 async def parse_request(raw: bytes, settings: Settings, holding: Holding) -> tuple[Json, bytes]:
     """The body, and bytes that say the same. `holding` already counts the size of `raw`."""
     # Each value takes two bytes at the least, so a shorter body cannot have too many.
     if is_long := len(raw) >= 2 * MOST_VALUES:
-        await _count_values(raw)
-    body, plain = read_request(raw)
+        is_wide, has_long_integer = await _scan_in_slices(raw)
+        body, plain = read_request(raw, has_no_long_integer=not has_long_integer)
+        await asyncio.sleep(0)  # the other streams get a turn between the steps that cannot be sliced
+    else:
+        is_wide, (body, plain) = has_wide_text(raw), read_request(raw)
     depth, values = depth_and_values(body, settings.max_nesting)
     if depth > settings.max_nesting:
         raise bad_request(f"The request body is nested more than {settings.max_nesting} levels deep.")
-    holding.add(weight(raw, values) - len(raw))
+    holding.add(weight(raw, values, is_wide) - len(raw))
     if is_long:
-        await asyncio.sleep(0)  # the other streams get a turn before it is encoded again
+        await asyncio.sleep(0)
     return body, plain
 
 
-async def _count_values(raw: bytes) -> None:
-    counter = ValueCounter()
+async def _scan_in_slices(raw: bytes) -> tuple[bool, bool]:
+    """Whether it has wide text, and whether it may have a long integer. Raises a 400 for too many values."""
+    counter, is_wide, has_long_integer = ValueCounter(), False, False
     for start in range(0, len(raw), SLICE_BYTES):
         counter.feed(raw[start : start + SLICE_BYTES])
         if counter.values > MOST_VALUES:
             raise bad_request(f"The request body has more than {MOST_VALUES} JSON values.")
+        # The comma stands for whatever came before, in case a number opens the slice.
+        piece = b"," + raw[start : start + SLICE_BYTES + _OVERLAP_BYTES]
+        is_wide = is_wide or has_wide_text(piece)
+        has_long_integer = has_long_integer or may_have_a_long_integer(piece)
         await asyncio.sleep(0)
+    return is_wide, has_long_integer
