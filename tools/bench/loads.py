@@ -88,6 +88,8 @@ class Loads:
         spent = self._proxy.cpu_us() - before
         # After a cut, the client gets fewer tokens than the backend was asked for.
         relayed = sum(len(set(re.findall(rb" word\d+", raw))) for raw, _ in self._replies[-streams:])
+        if fields.get("include_reasoning") is False:
+            relayed += streams * (tokens // 2)  # these were read too, and then hidden
         self.verify()
         return spent / relayed
 
