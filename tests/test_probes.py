@@ -2,11 +2,13 @@
 
 import asyncio
 import json
+from types import SimpleNamespace
 
 import pytest
 from aiohttp import web
 
-from proxy.upstream import probes
+from proxy.telemetry.record import Record
+from proxy.upstream import line, link, probes
 from tests.support.backend import Stream, forever
 from tests.support.model import Model, form_of
 from tests.support.wire import chunk, tokens
@@ -131,3 +133,22 @@ async def test_a_strict_budget_closes_relayed_routes_that_may_generate(start_pro
     proxy = await start_proxy(strict_budget=True)
     paths = ("/v1/completions", "/v1/novel", "/v1/embeddings")
     assert [(await proxy.post(path, json={})).status for path in paths] == [403, 403, 200]
+
+
+@pytest.mark.parametrize(
+    "dialect, thought_for, pause",
+    [("llamacpp", 0, 0.1), ("llamacpp", 1, 0.75), ("llamacpp", 60, 1.1), ("generic", 60, 0)],
+)
+async def test_a_slow_llamacpp_gets_longer_to_free_its_slot(
+    start_proxy, backend, monkeypatch, dialect, thought_for, pause
+):
+    pauses = []
+
+    async def sleep(seconds):
+        pauses.append(seconds)
+
+    monkeypatch.setattr(line, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(Record, "note_first_token", lambda record: setattr(record, "first_token_at", 100))
+    monkeypatch.setattr(link, "time", SimpleNamespace(perf_counter=lambda: 100 + thought_for))
+    proxy = await start_proxy(upstream=backend.url, dialect=dialect, slack_tokens=0, slack_ratio=0)
+    assert (await ask(proxy), pauses) == (("kept", "cut"), [pause])

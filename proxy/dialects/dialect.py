@@ -111,7 +111,7 @@ class Dialect:
     format_needs_thinking_off: bool = False  # otherwise it waits for reasoning before it applies the format
     render: RenderRoute | None = None
     loaded_models_route: str | None = None  # lists the context sizes, past which it drops messages silently
-    pause_before_continuing: float = 0.0
+    notices_hang_up_within: float = 0.0  # seconds, where a second call that came sooner would miss the cache
 
     relays_responses: bool = False  # its own Responses API is better than a translation
     closes_after_stream: bool = False

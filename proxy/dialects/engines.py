@@ -76,7 +76,7 @@ ENGINES = (
         continues_with_thinking_on=True,
         render=RenderRoute("/apply-template", "prompt"),
         # Asked again at once, it picks another slot while the cached one is still being freed.
-        pause_before_continuing=0.1,
+        notices_hang_up_within=1.1,
         closes_after_stream=True,
         budget_advice="start llama-server without --reasoning-budget, which overrides the request",
     ),
@@ -114,7 +114,7 @@ ENGINES = (
         budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
         closing_line_field="reasoning_budget_message",
         continues_with_thinking_on=True,
-        pause_before_continuing=0.1,
+        notices_hang_up_within=1.1,
     ),
     _engine(
         "koboldcpp",

@@ -13,6 +13,8 @@ from proxy.reasoning.plan import CAP_FIELDS, Plan
 
 _ESTIMATE_MAY_BE_SHORT_BY = 1.15
 _ROOM_FOR_THE_FORM = 32  # tokens, for the closing line and the tags
+_SHORTEST_PAUSE_S = 0.1
+_TOKENS_TO_NOTICE_A_HANG_UP = 3
 
 
 @dataclass(frozen=True, slots=True)
@@ -21,6 +23,12 @@ class Options:
 
     forms: Sequence[Form] = ()
     context: int | None = None  # its size in tokens, if a longer prompt would lose messages silently
+
+
+def pause_before_second_call(plan: Plan, seconds_per_token: float) -> float:
+    """A backend notices a hang-up when it writes the next tokens, so a slow one needs longer."""
+    pause = max(_SHORTEST_PAUSE_S, _TOKENS_TO_NOTICE_A_HANG_UP * seconds_per_token)
+    return min(pause, plan.dialect.notices_hang_up_within)
 
 
 def suits(form: Form, plan: Plan) -> bool:

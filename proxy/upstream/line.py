@@ -58,13 +58,14 @@ class Line:
         self._plan, self._sink, self._raw = plan, sink, raw
         self._reply: Reply | None = None
         self._streams = False
+        self._pause = 0.0  # seconds between hanging up on one call and sending the next
         self._span: CallSpan | None = None
 
     async def send(self, request: Json) -> None:
         dialect, caller = self._plan.dialect, self._caller
         if self._reply:
             self.hang_up()
-            await asyncio.sleep(dialect.pause_before_continuing)
+            await asyncio.sleep(self._pause)
         self._streams = bool(request.get("stream"))
         data = self._raw if self._raw and request == self._plan.request else dumps_for_backend(request)
         reuse = not (self._streams and dialect.closes_after_stream)

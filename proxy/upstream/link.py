@@ -1,10 +1,11 @@
 """The I/O of one generation: its calls, the probes behind a cut, and counting its tokens."""
 
+import time
 from collections.abc import Mapping, Sequence
 
 from proxy.core.errors import ApiError
 from proxy.dialects.dialect import CHAT_PATH
-from proxy.reasoning.continuation import Options
+from proxy.reasoning.continuation import Options, pause_before_second_call
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.plan import Plan
 from proxy.reasoning.probing import Subject
@@ -32,6 +33,7 @@ class BackendLink(Line):
         memory, caller, plan = self._upstream.forms, self._caller, generation.plan
         if not plan.policy.cuts:
             return Options()
+        self._pause = pause_before_second_call(plan, self._seconds_per_token(generation))
         subject = Subject.of(plan)
         if failed_form := generation.call.form:
             memory.distrust(subject, failed_form)
@@ -50,6 +52,10 @@ class BackendLink(Line):
                 )
         except ApiError:
             return {}  # an estimate is better than a reply with no ending
+
+    def _seconds_per_token(self, generation: Generation) -> float:
+        began, tokens = self._caller.record.first_token_at, generation.call.reader.estimated_tokens()
+        return (time.perf_counter() - began) / tokens if began and tokens else 0.0
 
     def _on_first_token(self, generation: Generation) -> None:
         caller, plan = self._caller, generation.plan
