@@ -214,6 +214,15 @@ async def test_a_batch_reports_its_worst_outcome_and_counts_each_generation(star
     )
 
 
+async def test_a_batch_is_logged_with_its_worst_ending(proxy, backend, capsys):
+    backend.script = lambda body: completion(
+        {}, "length" if body["messages"][0]["content"] == "1" else "stop"
+    )
+    await (await proxy.post(BATCH, json=batch_of(3))).read()
+    await proxy.close()
+    assert '"status":"incomplete"' in capsys.readouterr().err
+
+
 async def test_one_failure_in_a_batch_cancels_the_rest(start_proxy, backend):
     async def first_fails(body):
         if len(backend.seen) < 2:

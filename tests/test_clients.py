@@ -49,7 +49,7 @@ async def serve(backend, capsys):
                 lines = map(json.loads, capsys.readouterr().err.splitlines())
                 return [line.get("http_status") for line in lines if line["event"] != "backend identified"]
 
-            gateway.connect, gateway.statuses = connect, statuses
+            gateway.connect, gateway.statuses, gateway.listening = connect, statuses, listening
             return gateway
 
         yield start
@@ -84,6 +84,24 @@ async def test_the_drain_waits_for_a_replys_last_byte(serve, backend):
     assert gateway.drain.in_flight == 1 and len(await rest_of(reader)) > 8_000_000
     await draining
     assert await gateway.statuses() == [200]
+
+
+async def test_a_short_reply_runs_until_its_last_byte_too(serve, backend):
+    """It is less than a transport would buffer without pausing, and more than these sockets hold."""
+    gateway = await serve(client_timeout=0.1)
+    gateway.listening.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, 4096)
+    backend.replies(completion({"content": "x" * 50_000}))
+    with socket.socket() as never_reads:
+        never_reads.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 4096)
+        never_reads.connect(gateway.listening.getsockname())
+        never_reads.sendall(wire())
+        await backend.reached.wait()
+        assert await gateway.statuses() == [408]
+
+
+async def test_reading_goes_on_after_a_large_body_has_paused_it(serve, backend):
+    reader, _ = await (await serve()).connect(wire(x="x" * 3_000_000))
+    assert (await rest_of(reader)).startswith(b"HTTP/1.1 200") and len(backend.seen[0]["x"]) == 3_000_000
 
 
 async def test_a_client_that_leaves_during_a_whole_reply_is_a_499(serve, backend):

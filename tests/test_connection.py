@@ -201,6 +201,36 @@ async def test_https_with_a_private_ca(start_backend, start_proxy, tls):
     assert refusal.status == 502 and "certificate" in await refusal.text()
 
 
+def in_http_chunk(data):
+    return b"%x\r\n%b\r\n" % (len(data), data)
+
+
+async def relayed(start_proxy, pieces):
+    """What a client gets when each of these pieces of a chunked body comes in a read of its own."""
+
+    async def serve(reader, writer):
+        await reader.readuntil(b"}")
+        writer.write(
+            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
+        )
+        for piece in pieces:
+            await asyncio.sleep(0.005)
+            writer.write(piece)
+        await is_read.wait()
+        writer.close()
+
+    is_read = asyncio.Event()
+    async with await asyncio.start_server(serve, "127.0.0.1") as server:
+        proxy = await start_proxy(
+            upstream=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", dialect="vllm"
+        )
+        try:
+            reply = await proxy.post(CHAT, json={"model": "m", "messages": [], "stream": True})
+            return await asyncio.wait_for(reply.read(), 10)
+        finally:
+            is_read.set()
+
+
 SPLITS = {
     "whole": lambda whole: [whole],
     "after-the-size": lambda whole: [whole[: whole.index(b"\n") + 1], whole[whole.index(b"\n") + 1 :]],
@@ -220,28 +250,27 @@ async def test_http_chunks_may_be_split_anywhere(start_proxy, split, monkeypatch
         chunk(finish="stop"),
         DONE,
     ]
-    chunks = [b"%x\r\n%b\r\n" % (len(frame), frame) for frame in frames] + [b"0\r\n\r\n"]
-    pieces = [piece for whole in chunks for piece in split(whole)]
+    pieces = [piece for frame in [*frames, b""] for piece in split(in_http_chunk(frame))]
     shortcuts, on_chunk = [], Pump.on_chunk
     monkeypatch.setattr(Pump, "on_chunk", lambda *args: shortcuts.append(1) or on_chunk(*args))
-
-    async def serve(reader, writer):
-        await reader.readuntil(b"}")
-        writer.write(
-            b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\nTransfer-Encoding: chunked\r\n\r\n"
-        )
-        for piece in pieces:
-            await asyncio.sleep(0.005)
-            writer.write(piece)
-        writer.close()
-
-    async with await asyncio.start_server(serve, "127.0.0.1") as server:
-        proxy = await start_proxy(
-            upstream=f"http://127.0.0.1:{server.sockets[0].getsockname()[1]}", dialect="vllm"
-        )
-        reply = await proxy.post(CHAT, json={"model": "m", "messages": [], "stream": True})
-        assert await reply.read() == b"".join(frames)
+    assert await relayed(start_proxy, pieces) == b"".join(frames)
     assert shortcuts or split is not SPLITS["whole"]
+
+
+async def test_the_rest_of_a_size_is_not_taken_for_a_whole_chunk(start_proxy):
+    first, comment, last = chunk({"content": "x"}), b": x\r\n: abcdefghij\n\n", chunk(finish="stop")
+    pieces = [
+        in_http_chunk(first),
+        in_http_chunk(first) + b"1",
+        b"3\r\n" + comment[:5],
+        comment[5:] + b"\r\n" + in_http_chunk(last + DONE),
+    ]
+    assert await relayed(start_proxy, pieces) == first + first + comment + last + DONE
+
+
+async def test_the_last_http_chunk_ends_a_stream_whose_connection_stays_open(start_proxy):
+    frames = [chunk({"content": "x"}), chunk(finish="stop")]
+    assert await relayed(start_proxy, map(in_http_chunk, [*frames, b""])) == b"".join(frames) + DONE
 
 
 async def test_what_arrived_before_a_break_is_not_lost(proxy, backend):

@@ -7,7 +7,7 @@ from proxy.core.events import Cut
 from proxy.reasoning.continuation import Options
 from proxy.reasoning.forms import ASK_FOR_THE_ANSWER, Form
 from tests.support.pure import CLOSING, chat, count_words, plan
-from tests.support.wire import HI, chunk, joined, reasoning_tokens, sse, stream_of, tokens, usage
+from tests.support.wire import DONE, HI, chunk, joined, reasoning_tokens, sse, stream_of, tokens, usage
 
 FIELD, INLINE, QUOTED = Form("field", "left"), Form("inline", "left"), Form("quoted", "off")
 ANSWER = stream_of([{"content": "A"}], counts=usage(60, 2), reply_id="cmpl-2")
@@ -134,6 +134,11 @@ def test_the_second_call_is_judged_by_its_own_cap():
 def test_what_may_have_been_a_tag_is_sent_when_the_second_call_breaks_off():
     reply = cut(THINKS, [chunk({"content": "<thi"})], include_reasoning=False)
     assert (joined(reply.events, "content"), reply.outcome.ending.status) == ("<thi", "failed")
+
+
+def test_a_second_call_that_never_answers_still_gives_the_client_its_chunks():
+    reply = cut(THINKS, [chunk({"content": "\n"}, marker="kept"), DONE])
+    assert b'"marker":"kept"' in reply.raw and reply.outcome.ending.status == "failed"
 
 
 def test_the_notice_is_shown_and_neither_counted_nor_sent_back():

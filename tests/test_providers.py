@@ -37,6 +37,12 @@ def test_reasoning_outside_the_completion_is_added_to_it(thought, reported):
     assert (counts(reply.events[-1]["usage"]), reply.outcome.source) == ((12, 302, 300, 314), "backend")
 
 
+def test_a_count_at_the_root_of_the_usage_is_made_to_agree():
+    reported = usage(10, 20, 9, reasoning_tokens=0)
+    reply = chat(stream_of([*tokens("reasoning_content", 9), {"content": "A"}], counts=reported))
+    assert reply.events[-1]["usage"] == usage(10, 20, 9, reasoning_tokens=9)
+
+
 def test_a_total_that_cached_tokens_explain_is_not_reasoning():
     given = usage(12, 2, total_tokens=114, prompt_tokens_details={"cached_tokens": 100})
     assert chat(stream_of([{"content": "A"}], counts=given)).outcome.usage == given

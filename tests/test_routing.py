@@ -61,7 +61,8 @@ async def test_each_upstream_has_its_own_models_key_and_policy(start_backend, st
     ]
     proxy = await start_proxy(upstreams=upstreams, default_budget=7)
     for model in ("qwen-1", "glm"):
-        await proxy.chat(model=model, headers={"Authorization": "Bearer sk-client"})
+        await proxy.chat(model=model, headers={"Authorization": "Bearer sk-client", "X-Api-Key": "sk-client"})
+    assert "sk-client" not in first.requests[0][0].headers.values()
     assert (first.seen[0]["thinking_token_budget"], second.seen[0]["custom_params"]) == (
         5,
         {"thinking_budget": 7},
