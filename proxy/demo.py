@@ -29,7 +29,8 @@ _ANSWER = "This is a simulated answer from the thinkgate demo. No model was run.
 
 def invitation(url: str) -> str:
     return f"""
-The backend is SIMULATED: no model runs. It ignores budgets, so watch thinkgate hold this one:
+The backend is SIMULATED: no model runs. It takes a budget and then ignores it. thinkgate gives such a
+backend 8 more tokens to stop by itself, so it cuts this reply's reasoning at 24:
 
   curl {url}/v1/chat/completions -H 'Content-Type: application/json' -d '{{"model": "{MODEL}",
     "messages": [{{"role": "user", "content": "Hi"}}], "nvext": {{"max_thinking_tokens": 16}}}}'
