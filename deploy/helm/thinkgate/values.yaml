@@ -59,9 +59,10 @@ httpRoute:
   parentRefs: []  # such as [{name: public}]
   hostnames: []
 
+# The limit covers the worst case of one worker with default limits. See "Memory" in docs/deployment.md.
 resources:
   requests: {cpu: 500m, memory: 256Mi}
-  limits: {memory: 1Gi}
+  limits: {memory: 6Gi}
 podAnnotations: {}
 extraVolumes: []  # for a ca_file or a tokenizer
 extraVolumeMounts: []
