@@ -113,6 +113,7 @@ def test_a_marker_adds_one_token_and_the_thought_none():
     "reply, allows_tools",
     [
         ("Because so<|start|>bot<|channel|>final ", False),
+        ("<|start|>bot<|channel|>final<think>Because so</think>", False),
         ("Because so<|start|>bot<|channel|>final ok<|start|>bot ", True),
         ("<think>Because so</think>", True),
     ],

@@ -56,7 +56,7 @@ def judge(first: str, second: str, question: str, thought: str, known: Sequence[
         odd=bool(tags) and (in_an_answer or tags != [(1, 1)]),
         keeps_start=second.startswith(start + question),
         added_tokens=_tokens(second) - _tokens(first) - _tokens(thought),
-        allows_tools=_FINAL_CHANNEL not in after.rpartition("<|start|>")[2],
+        allows_tools=_FINAL_CHANNEL not in turn.rpartition("<|start|>")[2],
     )
 
 

@@ -134,11 +134,11 @@ def ollama_model(ollama):
 def one_token(url, request, **fields):
     streaming = ("stream", "stream_options")
     whole = {name: value for name, value in request.items() if name not in streaming}
-    return call(url + CHAT, whole | {"max_tokens": 1, **fields})
+    return call(url + CHAT, whole | {"max_tokens": 1, "temperature": 0, **fields})
 
 
 def llamacpp_prompt(url, request):
-    return one_token(url, request, verbose=True)["__verbose"]["prompt"]
+    return one_token(url, request)["__verbose"]["prompt"]
 
 
 def vllm_prompt(url, request):
@@ -166,7 +166,8 @@ def assert_uncut(reply, calls):
 
 @pytest.mark.parametrize("family", LLAMACPP)
 async def test_on_llamacpp(cut, family):
-    with servers.llamacpp("--chat-template-file", template_file(family)) as url:
+    # A reply shows its prompt only when the server is verbose.
+    with servers.llamacpp("--verbose", "--chat-template-file", template_file(family)) as url:
         reply, calls = await cut(url, first_model(url))
         first, second = (llamacpp_prompt(url, request) for request in calls)
     assert_kept(reply, calls[1], second, LLAMACPP[family])
