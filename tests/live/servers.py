@@ -62,6 +62,8 @@ def llamacpp(*flags):
 def ollama():
     address, binary = f"127.0.0.1:{free_port()}", program("ollama", "ollama")
     environment = os.environ | {"HOME": str(HOME), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
+    # With so fast a model, a hang-up can cost Ollama a slot for good, so it gets some to spare.
+    environment["OLLAMA_NUM_PARALLEL"] = "16"
     with started([binary, "serve"], HOME / "ollama.log", env=environment):
         wait_until(lambda: status_of(f"http://{address}/api/version") == 200, "Ollama")
         recipe = shutil.copy(HERE / "Modelfile", model_file().parent)

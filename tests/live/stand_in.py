@@ -32,7 +32,7 @@ class StandIn:
     def _play(self, body):
         self.calls.append(body)
         reasoning = (
-            [] if form_of(body)[0] else [{"reasoning": "So"}, *[{"reasoning": " so"}] * (THINKS_FOR - 1)]
+            [] if form_of(body)[0] else [{"reasoning": "T"}, *[{"reasoning": " is"}] * (THINKS_FOR - 1)]
         )
         frames = stream_of([*reasoning, {"content": "42"}])
         return web.Response(body=b"".join(frames), content_type="text/event-stream")

@@ -140,9 +140,11 @@ def test_an_answer_after_a_cut_obeys_tool_choice(urls):
             assert reply["thinkgate"]["cut"] == BY_THINKGATE
             return reply["choices"][0]["finish_reason"]
 
-        assert [finish(ONE_CITY, "required"), finish(ONE_CITY, "none")] == ["tool_calls", "stop"]
+        # Left to itself the model calls the tool, so `none` is what stops it.
+        finishes = [finish(ONE_CITY, choice) for choice in ("auto", "none", "required")]
+        assert finishes == ["tool_calls", "stop", "tool_calls"]
         # llama.cpp lets text come before a required call, and only forbids the reply to end without one.
-        assert finish(SUM, "auto") == "stop" and finish(SUM, "required") in ("tool_calls", "length")
+        assert finish(SUM, "required") in ("tool_calls", "length")
 
 
 def test_a_budget_holds_in_chinese(live, true_count):

@@ -138,7 +138,8 @@ def one_token(url, request, **fields):
 
 
 def llamacpp_prompt(url, request):
-    return one_token(url, request)["__verbose"]["prompt"]
+    # gpt-oss's parser fails the request unless the model's token could begin a marker.
+    return one_token(url, request, logit_bias=[["<", 100]])["__verbose"]["prompt"]
 
 
 def vllm_prompt(url, request):
