@@ -53,8 +53,11 @@ def object_in(data: bytes | str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def read_request(raw: bytes, *, has_no_long_integer: bool = False) -> tuple[Json, bytes]:
-    """A client's body, and bytes that say the same and that a backend can parse."""
+def read_request(raw: bytes, *, check_integers: bool = True) -> tuple[Json, bytes]:
+    """A client's body, and bytes that say the same and that a backend can parse.
+
+    A caller that has already ruled out long integers can turn `check_integers` off.
+    """
     try:
         try:
             body = orjson.loads(raw)
@@ -62,7 +65,7 @@ def read_request(raw: bytes, *, has_no_long_integer: bool = False) -> tuple[Json
             raw = dumps_for_backend(_loads_leniently(raw))
             body = loads(raw)
         else:
-            if not has_no_long_integer and may_have_a_long_integer(raw):
+            if check_integers and may_have_a_long_integer(raw):
                 body = _loads_leniently(raw)
     except (ValueError, RecursionError) as error:
         raise bad_request(f"The request body is not valid JSON: {error}.") from None

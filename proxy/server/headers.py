@@ -2,7 +2,8 @@
 
 import random
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
+from itertools import chain
 
 from multidict import CIMultiDict
 
@@ -29,6 +30,10 @@ def passed_on(headers: Mapping[str, str], *, same_body: bool) -> CIMultiDict[str
     if connection := headers.get("Connection"):
         dropped = dropped.union(connection.lower().replace(" ", "").split(","))
     return CIMultiDict([pair for pair in headers.items() if pair[0].lower() not in dropped])
+
+
+def size_of(raw_headers: Iterable[tuple[bytes, bytes]]) -> int:
+    return sum(map(len, chain.from_iterable(raw_headers)))
 
 
 def request_id(headers: Mapping[str, str]) -> str:

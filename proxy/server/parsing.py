@@ -18,16 +18,17 @@ async def parse_request(raw: bytes, settings: Settings, holding: Holding) -> tup
     # Each value takes two bytes at the least, so a shorter body cannot have too many.
     if is_long := len(raw) >= 2 * MOST_VALUES:
         is_wide, has_long_integer = await _scan_in_slices(raw)
-        body, plain = read_request(raw, has_no_long_integer=not has_long_integer)
+        body, plain = read_request(raw, check_integers=has_long_integer)
         await asyncio.sleep(0)  # the other streams get a turn between the steps that cannot be sliced
     else:
-        is_wide, (body, plain) = has_wide_text(raw), read_request(raw)
+        is_wide = has_wide_text(raw)
+        body, plain = read_request(raw)
     depth, values = depth_and_values(body, settings.max_nesting)
     if depth > settings.max_nesting:
         raise bad_request(f"The request body is nested more than {settings.max_nesting} levels deep.")
     holding.add(weight(raw, values, is_wide) - len(raw))
     if is_long:
-        await asyncio.sleep(0)
+        await asyncio.sleep(0)  # and another before it is encoded again
     return body, plain
 
 

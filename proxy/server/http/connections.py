@@ -15,6 +15,7 @@ from aiohttp.web_protocol import _ErrInfo
 
 from proxy.core.codec import dumps
 from proxy.core.errors import ApiError, own_fault
+from proxy.server import headers
 from proxy.server.gateway import Gateway
 from proxy.telemetry.logs import log
 
@@ -130,7 +131,7 @@ class Connection(web.RequestHandler):
         elif len(data) > _LARGE_READ_BYTES and self._request_count > requests:
             # What is neither this request's head nor its body is the start of the next one.
             message, content = self._messages[-1]
-            head = sum(len(name) + len(value) for name, value in getattr(message, "raw_headers", ()))
+            head = headers.size_of(getattr(message, "raw_headers", ()))
             if (rest := len(data) - head - getattr(content, "total_bytes", 0)) > _LARGE_READ_BYTES:
                 self._all.count_pipelined(self, rest)
         if self.transport is None:

@@ -2,7 +2,6 @@
 
 import asyncio
 from collections.abc import Awaitable, Callable
-from itertools import chain
 from typing import Any
 
 from aiohttp import web
@@ -10,6 +9,7 @@ from aiohttp.typedefs import Handler
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
+from proxy.server import headers
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import check_length
 from proxy.server.http.exchange import Exchange
@@ -35,7 +35,7 @@ def gated(gateway: Gateway, name: str, route: Route, shape: ErrorShape = _openai
         task.add_done_callback(lambda _: _close(exchange, task))
         if request.transport:
             request.transport.set_write_buffer_limits(0)  # so that it is paused until all is sent
-        head_bytes = _head_bytes(request)
+        head_bytes = headers.size_of(request.raw_headers)
         await _answer(exchange, route, shape, head_bytes)
         assert exchange.response is not None
         # An idle connection keeps its last request's headers, which nothing would then count.
@@ -56,15 +56,11 @@ def operational(gateway: Gateway, route: Route) -> Handler:
         except ApiError as error:
             _refuse(exchange, error, _openai_shape)
         assert exchange.response is not None
-        if _head_bytes(request) > _LARGE_HEAD_BYTES:
+        if headers.size_of(request.raw_headers) > _LARGE_HEAD_BYTES:
             exchange.response.force_close()
         return exchange.response
 
     return handle
-
-
-def _head_bytes(request: web.Request) -> int:
-    return sum(map(len, chain.from_iterable(request.raw_headers)))
 
 
 def _close(exchange: Exchange, task: asyncio.Task[Any]) -> None:
