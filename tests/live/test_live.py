@@ -145,6 +145,8 @@ def test_an_answer_after_a_cut_obeys_tool_choice(urls):
         assert finishes == ["tool_calls", "stop", "tool_calls"]
         # llama.cpp lets text come before a required call, and only forbids the reply to end without one.
         assert finish(SUM, "required") in ("tool_calls", "length")
+        # Left to itself the model calls no tool here, so `required` is what keeps it from ending.
+        assert finish(FOREVER, "auto") == "stop" and finish(FOREVER, "required") in ("tool_calls", "length")
 
 
 def test_a_budget_holds_in_chinese(live, true_count):
