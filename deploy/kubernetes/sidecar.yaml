@@ -53,7 +53,7 @@ spec:
               sleep: {seconds: 10}  # until the Service has stopped sending new requests
           resources:
             requests: {cpu: 500m, memory: 256Mi}
-            limits: {memory: 6Gi}  # covers the worst case; see "Memory" in docs/deployment.md
+            limits: {memory: 6Gi}  # covers the highest measured peak; see "Memory" in docs/deployment.md
           securityContext:
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false

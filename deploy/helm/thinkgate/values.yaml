@@ -59,7 +59,7 @@ httpRoute:
   parentRefs: []  # such as [{name: public}]
   hostnames: []
 
-# The limit covers the worst case of one worker with default limits. See "Memory" in docs/deployment.md.
+# The limit covers the highest peak measured for one worker with default limits. See "Memory" in docs/deployment.md.
 resources:
   requests: {cpu: 500m, memory: 256Mi}
   limits: {memory: 6Gi}
