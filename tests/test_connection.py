@@ -2,7 +2,9 @@
 
 import asyncio
 import contextlib
+import select
 import shutil
+import socket
 import ssl
 import subprocess
 import zlib
@@ -199,6 +201,27 @@ async def test_https_with_a_private_ca(start_backend, start_proxy, tls):
     assert joined(events_in(await (await trusting.chat(stream=True)).read()), "content") == "ok"
     refusal = await (await start_proxy(upstream=backend.url)).chat()
     assert refusal.status == 502 and "certificate" in await refusal.text()
+
+
+async def test_a_hang_up_under_tls_closes_the_tcp_connection(start_proxy, tls):
+    """Like nginx, this backend does not read while it writes, so it never answers a TLS goodbye."""
+    certificate, context = tls
+
+    def generate_until_it_breaks(server):
+        with context.wrap_socket(server.accept()[0], server_side=True) as client:
+            client.recv(65536)
+            client.sendall(b"HTTP/1.1 200 OK\r\nContent-Type: text/event-stream\r\n\r\n")
+            client.sendall(chunk({"content": "x"}))
+            watched = select.poll()
+            watched.register(client, select.POLLRDHUP)
+            return bool(watched.poll(5000))
+
+    with socket.create_server(("127.0.0.1", 0)) as server:
+        url = f"https://127.0.0.1:{server.getsockname()[1]}"
+        proxy = await start_proxy(upstream=url, ca_file=certificate, dialect="vllm")
+        closed = asyncio.ensure_future(asyncio.to_thread(generate_until_it_breaks, server))
+        (await proxy.chat(stream=True)).close()
+        assert await closed
 
 
 def in_http_chunk(data):

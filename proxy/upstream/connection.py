@@ -42,13 +42,15 @@ class Reply:
         self.status, self.headers, self._content = status, headers, content
         # A connection with part of the request still to send cannot carry another.
         transport = self._connection.transport
-        if (
-            (self.upload is None or self.upload.done())
-            and transport
-            and not transport.get_write_buffer_size()
-        ):
-            content.on_eof(self._connection.release)
+        is_sent = self.upload is None or self.upload.done()
+        # An error may have been written before the request arrived, with the real reply still to come.
+        if status < 400 and is_sent and transport and not transport.get_write_buffer_size():
+            content.on_eof(self._return_to_pool)
         return self
+
+    def _return_to_pool(self) -> None:
+        self._tap.is_idle = True
+        self._connection.release()
 
     def __enter__(self) -> Self:
         return self
@@ -59,8 +61,9 @@ class Reply:
     def close(self) -> None:
         if self.upload:
             self.upload.cancel()
-        # Closing would wait to send what is left. A connection that went back to the pool has no transport.
-        if (transport := self._connection.transport) and transport.get_write_buffer_size():
+        # A polite close would wait for unsent bytes and for the peer's TLS goodbye, and the backend would
+        # go on generating. A connection that went back to the pool has no transport.
+        if transport := self._connection.transport:
             transport.abort()
         self._connection.close()
         self._pump = None

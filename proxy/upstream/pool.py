@@ -8,6 +8,7 @@ this leans on aiohttp's internals, which tests/test_connection.py checks.
 import asyncio
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator
+from http import HTTPStatus
 from typing import cast
 
 import aiohttp
@@ -24,6 +25,7 @@ Body = bytes | AsyncIterable[bytes] | None
 _KEEP_IDLE_S = 4  # vLLM closes idle connections after 5
 _READ_AHEAD_BYTES = 16 * 1024  # a stream whose client has stalled buffers twice this, and one more read
 _ONE_WRITE_BYTES = 1024 * 1024
+_RESEND_WITHIN_S = 1  # after longer, the backend may have worked on the request
 
 
 class Pool:
@@ -60,7 +62,8 @@ class Pool:
         connector = self._reusing if reuse else self._single_use
         connection = await connector.connect(self._address, [], self._connect_timeout)
         tap = cast(Tap, connection.protocol)
-        was_used, tap.has_served, tap.has_replied = tap.has_served, True, False
+        resend_until = self._loop.time() + _RESEND_WITHIN_S if tap.is_idle else 0.0
+        tap.is_idle = tap.has_replied = False
         tap.set_response_params(
             skip_payload=method == "HEAD",
             read_until_eof=True,
@@ -73,13 +76,17 @@ class Pool:
             await self._write(reply, tap, method, target, self._complete(headers, method, body, reuse), body)
             while True:
                 message, content = await tap.read()
+                if message.code == HTTPStatus.REQUEST_TIMEOUT and self._loop.time() < resend_until:
+                    reply.close()  # the backend was dropping the idle connection as the request set off
+                    break
                 if message.code >= 200:
                     return reply.begin(message.code, message.headers, content)
         except BaseException as error:
             reply.close()
             if isinstance(error, HttpProcessingError):
                 raise aiohttp.ClientPayloadError from None
-            if not (isinstance(error, aiohttp.ClientConnectionError) and was_used and not tap.has_replied):
+            was_dead = isinstance(error, aiohttp.ClientConnectionError) and not tap.has_replied
+            if not (was_dead and self._loop.time() < resend_until):
                 raise
         finally:
             silence.cancel()

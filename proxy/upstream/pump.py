@@ -39,8 +39,8 @@ class Tap(ResponseHandler):
     pump: "Pump | None" = None
     between_chunks = False  # aiohttp's parser has nothing pending, and expects a chunk's size next
     ended_a_line = False
-    has_served = False
     has_replied = False
+    is_idle = False  # it is in the pool, so whatever arrives answers no request
 
     def data_received(self, data: bytes) -> None:
         pump = self.pump
@@ -51,7 +51,12 @@ class Tap(ResponseHandler):
                 pump.on_chunk(inside)
                 return
         self.between_chunks = False
+        if self.is_idle and data:
+            self.abort()
+            return
         super().data_received(data)
+        if self.is_idle and self.should_close:  # this read held the end of one reply and the start of another
+            self.abort()
         if data:  # aiohttp passes b"" to resume its own parser
             self.has_replied, self.ended_a_line = True, data.endswith(b"\n\r\n")
             if pump:
