@@ -4,7 +4,7 @@ import pytest
 
 from proxy.core.errors import ApiError
 from proxy.core.fields import put
-from proxy.reasoning.budget import SPELLINGS
+from proxy.reasoning.planning.budget import SPELLINGS
 from tests.support.pure import CLOSING, plan
 from tests.support.wire import HI
 

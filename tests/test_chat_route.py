@@ -9,7 +9,7 @@ import openai
 import pytest
 from aiohttp import web
 
-from proxy.upstream import refusals
+from proxy.upstream.learning import refusals
 from tests.support.backend import Stream, forever, says_ok
 from tests.support.wire import (
     BATCH,

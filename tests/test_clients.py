@@ -10,7 +10,7 @@ import pytest
 from proxy.config.settings import Settings
 from proxy.server.gateway import Gateway
 from proxy.server.http import connections
-from proxy.server.listener import bind, serving
+from proxy.server.runtime.listener import bind, serving
 from tests.support.backend import Stream, forever
 from tests.support.wire import CHAT, DONE, HI, chunk, completion
 

@@ -8,7 +8,7 @@ from proxy.config.settings import Settings
 from proxy.core.codec import dumps, loads, read_request
 from proxy.core.errors import ApiError
 from proxy.core.values import ValueCounter, depth_and_values
-from proxy.server.holding import HeldBytes, Holding
+from proxy.server.memory import HeldBytes, Holding
 from proxy.server.parsing import SLICE_BYTES, parse_request
 
 

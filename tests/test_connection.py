@@ -15,7 +15,7 @@ from aiohttp import web
 from aiohttp.client_proto import ResponseHandler
 
 from proxy.upstream.address import Address
-from proxy.upstream.pump import Pump
+from proxy.upstream.http.pump import Pump
 from tests.support.backend import CLOSE, RESET, Stream, forever, says_ok
 from tests.support.process import free_port, started, wait_for_port
 from tests.support.wire import CHAT, DONE, chunk, events_in, joined, stream_of

@@ -4,8 +4,8 @@ import pytest
 
 from proxy.core.errors import ApiError
 from proxy.core.events import Cut
-from proxy.reasoning.continuation import Options
-from proxy.reasoning.forms import ASK_FOR_THE_ANSWER, Form
+from proxy.reasoning.continuing.continuation import Options
+from proxy.reasoning.continuing.forms import ASK_FOR_THE_ANSWER, Form
 from tests.support.pure import CLOSING, chat, count_words, plan
 from tests.support.wire import DONE, HI, chunk, joined, reasoning_tokens, sse, stream_of, tokens, usage
 

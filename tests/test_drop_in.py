@@ -9,9 +9,9 @@ from proxy.core.errors import ApiError
 from proxy.dialects.known import DIALECTS
 from proxy.protocols.chat.fold import ChatFold
 from proxy.reasoning import drive as loop
-from proxy.reasoning.budget import BudgetPolicy
 from proxy.reasoning.generation import Generation
-from proxy.reasoning.plan import make_plan
+from proxy.reasoning.planning.budget import BudgetPolicy
+from proxy.reasoning.planning.plan import make_plan
 from tests.support.pure import ScriptedLink, run_now
 from tests.support.wire import HI, completion, stream_of
 

@@ -6,7 +6,7 @@ import json
 
 import pytest
 
-from proxy.upstream import pool
+from proxy.upstream.http import pool
 from tests.support.backend import RESET
 from tests.support.wire import completion
 

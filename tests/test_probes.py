@@ -8,7 +8,8 @@ import pytest
 from aiohttp import web
 
 from proxy.telemetry.record import Record
-from proxy.upstream import line, link, probes
+from proxy.upstream import link, sender
+from proxy.upstream.learning import probes
 from tests.support.backend import Stream, forever
 from tests.support.model import Model, form_of
 from tests.support.wire import chunk, tokens
@@ -147,7 +148,7 @@ async def test_a_slow_llamacpp_gets_longer_to_free_its_slot(
     async def sleep(seconds):
         pauses.append(seconds)
 
-    monkeypatch.setattr(line, "asyncio", SimpleNamespace(sleep=sleep))
+    monkeypatch.setattr(sender, "asyncio", SimpleNamespace(sleep=sleep))
     monkeypatch.setattr(Record, "note_first_token", lambda record: setattr(record, "first_token_at", 100))
     monkeypatch.setattr(link, "time", SimpleNamespace(perf_counter=lambda: 100 + thought_for))
     proxy = await start_proxy(upstream=backend.url, dialect=dialect, slack_tokens=0, slack_ratio=0)

@@ -7,7 +7,7 @@ import pytest
 from proxy.core.errors import ApiError
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import by_host, by_models, by_name
-from proxy.reasoning import choice
+from proxy.reasoning.reading import choice
 from tests.support.pure import chat, count_words, plan, respond
 from tests.support.wire import (
     DONE,
@@ -169,7 +169,7 @@ def test_the_fold_joins_parts_and_blocks_as_a_whole_reply_has_them():
 
 def test_reasoning_too_long_to_keep_is_still_relayed_and_estimated(monkeypatch):
     monkeypatch.setattr(choice, "MOST_KEPT", 10)
-    monkeypatch.setattr("proxy.reasoning.usage.MOST_KEPT", 10)
+    monkeypatch.setattr("proxy.reasoning.counting.usage.MOST_KEPT", 10)
     reply = chat(stream_of([{"reasoning": f" t{n}", "n": n + 1} for n in range(50)]), tokenizer=count_words)
     assert (reasoning_tokens(reply.outcome.usage), reply.outcome.source) == (50, "estimate")
 

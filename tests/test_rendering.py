@@ -5,10 +5,10 @@ import pytest
 from proxy.core.errors import ApiError
 from proxy.core.fields import get
 from proxy.dialects.known import DIALECTS
-from proxy.reasoning.forms import Form, Style
-from proxy.reasoning.probing import Findings, Subject, probe
-from proxy.reasoning.rendering import judge, tags_in
-from proxy.reasoning.think_tags import KNOWN_TAGS, THINK, Tags
+from proxy.reasoning.continuing.forms import Form
+from proxy.reasoning.continuing.probing import Findings, Subject, probe
+from proxy.reasoning.continuing.rendering import judge, tags_in
+from proxy.reasoning.think_tags import KNOWN_TAGS, THINK, Style, Tags
 from tests.support.pure import run_now
 
 ASKED, END, REPLY = "<|user|>Why?", "<|im_end|>", "<|bot|>"

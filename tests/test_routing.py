@@ -9,9 +9,9 @@ import pytest
 from aiohttp import web
 from yarl import URL
 
-from proxy.upstream import detection
 from proxy.upstream.address import Address
 from proxy.upstream.diagnosis import warn_of_faults
+from proxy.upstream.learning import detection
 from tests.support.backend import RESET, Stream, says_ok
 from tests.support.process import free_port
 

@@ -146,7 +146,7 @@ async def test_errors_leave_the_socket_usable(start_proxy, backend):
 
 
 async def test_a_fault_of_thinkgates_own_is_a_500(proxy, monkeypatch):
-    monkeypatch.setattr("proxy.server.responding.translate", None)
+    monkeypatch.setattr("proxy.server.routes.responses.responding.translate", None)
     assert await (await connect(proxy)).refused() == (500, "server_error")
 
 

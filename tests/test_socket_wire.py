@@ -14,7 +14,7 @@ from aiohttp import web
 from proxy.config.settings import Settings
 from proxy.server.gateway import Gateway
 from proxy.server.http import connections
-from proxy.server.listener import bind, serving
+from proxy.server.runtime.listener import bind, serving
 from tests.support.backend import Stream, forever, says_ok
 from tests.support.process import thinkgate
 from tests.support.socket_client import connect, until

@@ -5,7 +5,7 @@ import pytest
 from aiohttp import web
 from prometheus_client.parser import text_string_to_metric_families
 
-from proxy.reasoning.reader import CallReader
+from proxy.reasoning.reading.reader import CallReader
 from proxy.telemetry.metrics import MOST_MODEL_LABELS
 from tests.support.backend import Stream
 from tests.support.wire import chunk, events_in, stream_of, tokens, usage

@@ -11,7 +11,7 @@ from proxy.config.policies import ModelName
 from proxy.config.settings import Settings, UpstreamSettings
 from proxy.core.errors import ApiError, StartupError
 from proxy.server.gateway import Gateway
-from proxy.server.listener import bind, serving, url_of
+from proxy.server.runtime.listener import bind, serving, url_of
 from proxy.upstream.backend import Backend
 
 Progress = Callable[[str], None]

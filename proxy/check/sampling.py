@@ -11,13 +11,13 @@ from proxy.core.sse import SseParser
 from proxy.dialects.dialect import CHAT_PATH, Dialect
 from proxy.dialects.errors import from_reply
 from proxy.protocols.responses.native import NativeReply
+from proxy.reasoning.continuing.probing import Subject
+from proxy.reasoning.counting.usage import REASONING_TOKENS
 from proxy.reasoning.estimate import chunk_tokens
-from proxy.reasoning.forms import Style
-from proxy.reasoning.plan import make_plan
-from proxy.reasoning.probing import Subject
-from proxy.reasoning.reader import CallReader
-from proxy.reasoning.spelling import respell
-from proxy.reasoning.usage import REASONING_TOKENS
+from proxy.reasoning.planning.plan import make_plan
+from proxy.reasoning.planning.spelling import respell
+from proxy.reasoning.reading.reader import CallReader
+from proxy.reasoning.think_tags import Style
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.routing import Upstream
 

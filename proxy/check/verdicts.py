@@ -3,8 +3,8 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from proxy.reasoning.forms import Form
-from proxy.reasoning.probing import Findings
+from proxy.reasoning.continuing.forms import Form
+from proxy.reasoning.continuing.probing import Findings
 
 BUDGET = 16
 CAP = 16

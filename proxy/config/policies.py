@@ -5,7 +5,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from proxy.config.settings import AliasSettings, KeySettings, Settings, matches_model
-from proxy.reasoning.budget import SUFFIX
+from proxy.reasoning.planning.budget import SUFFIX
 
 
 @dataclass(frozen=True, slots=True, eq=False)

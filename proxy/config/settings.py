@@ -20,8 +20,8 @@ from pydantic import (
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from proxy.dialects.known import DIALECTS, by_name
-from proxy.reasoning.budget import SUFFIX
-from proxy.reasoning.options import AnyCase, BudgetOptions, Seconds
+from proxy.reasoning.planning.budget import SUFFIX
+from proxy.reasoning.planning.options import AnyCase, BudgetOptions, Seconds
 
 ENV_PREFIX = "THINKGATE_"
 MIB = 1024 * 1024

@@ -63,7 +63,7 @@ class Chunk:
     whole: bool = False
     awaits_report: bool = False  # the reply may turn out to have been cut, which its last chunk should say
     # If it holds one plain token: that, where it is, the field of its running count, and the shape of
-    # the frame as the backend sent it. reasoning/repeats.py explains their use.
+    # the frame as the backend sent it. reasoning/watching/repeats.py explains their use.
     token: str = ""
     token_path: TokenPath = ()
     count_key: str | None = None

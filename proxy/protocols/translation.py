@@ -4,7 +4,7 @@ from collections.abc import Set
 
 from proxy.core.codec import Json
 from proxy.dialects.dialect import Dialect
-from proxy.reasoning.budget import BUDGET_KEYS
+from proxy.reasoning.planning.budget import BUDGET_KEYS
 
 # Every backend takes these, or else the planner reads them and takes them out.
 _ALWAYS_PASSED = BUDGET_KEYS | {

@@ -7,9 +7,9 @@ from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.core.events import Chunk
 from proxy.core.sse import Frame, SseParser
-from proxy.reasoning.forms import Form
-from proxy.reasoning.plan import Plan
-from proxy.reasoning.reader import CallReader
+from proxy.reasoning.continuing.forms import Form
+from proxy.reasoning.planning.plan import Plan
+from proxy.reasoning.reading.reader import CallReader
 
 _MOST_BLANK_CHUNKS = 64
 

@@ -6,7 +6,7 @@ from typing import Protocol
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
-from proxy.reasoning.continuation import Options
+from proxy.reasoning.continuing.continuation import Options
 from proxy.reasoning.generation import Generation, State
 
 

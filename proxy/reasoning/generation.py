@@ -21,17 +21,25 @@ from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.events import Chunk, Ending, Writer, own_chunk
 from proxy.core.sse import Frame
 from proxy.dialects.errors import unlisted
-from proxy.reasoning.accounting import Account
 from proxy.reasoning.call import Call
-from proxy.reasoning.continuation import Options, fits, keep_only_the_answer, second_request, stitch, suits
-from proxy.reasoning.ending import OUT_OF_TOKENS, ending_of, failed, has_finished
+from proxy.reasoning.continuing.continuation import (
+    Options,
+    fits,
+    keep_only_the_answer,
+    second_request,
+    stitch,
+    suits,
+)
+from proxy.reasoning.continuing.forms import Form
+from proxy.reasoning.counting.accounting import Account
 from proxy.reasoning.estimate import chunk_tokens
-from proxy.reasoning.forms import Form, Style
-from proxy.reasoning.plan import Plan
-from proxy.reasoning.repeats import Run
-from proxy.reasoning.rules import Decision
-from proxy.reasoning.shortcut import Shortcut
-from proxy.reasoning.watch import ChunkCounter, Watch
+from proxy.reasoning.planning.plan import Plan
+from proxy.reasoning.reading.ending import OUT_OF_TOKENS, ending_of, failed, has_finished
+from proxy.reasoning.think_tags import Style
+from proxy.reasoning.watching.repeats import Run
+from proxy.reasoning.watching.rules import Decision
+from proxy.reasoning.watching.shortcut import Shortcut
+from proxy.reasoning.watching.watch import ChunkCounter, Watch
 
 _KEPT_STEP_BYTES = 8192
 _BYTES_AROUND_A_TOKEN = 512  # the id, the model and the like, which every chunk repeats and no writer keeps

@@ -1,6 +1,7 @@
 """Reasoning that arrives in the content, between tags that may be split anywhere."""
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import NamedTuple
 
 
@@ -17,6 +18,14 @@ KNOWN_TAGS = (
     Tags("◁think▷", "◁/think▷"),  # Kimi-VL
     Tags("<|channel>thought", "<channel|>"),  # Gemma 4
 )
+
+
+@dataclass(frozen=True, slots=True)
+class Style:
+    """How a reply carries its reasoning: in a `field`, or else in the content between `tags`."""
+
+    field: str | None
+    tags: Tags = THINK
 
 
 class LeadingTag:

@@ -7,7 +7,9 @@ from aiohttp import web
 
 from proxy.server.gateway import Gateway
 from proxy.server.http.gate import gated, operational
-from proxy.server.routes import chat, messages, models, operations, relay, responses
+from proxy.server.routes import chat, messages, models, operations, relay
+from proxy.server.routes.responses import endpoints as responses
+from proxy.server.websocket.upgrade import upgrading
 
 # Bodies are decoded only where thinkgate reads them, so that relayed ones stay as they came.
 HANDLER_OPTIONS: dict[str, Any] = {"auto_decompress": False, "access_log": None, "read_bufsize": 32 * 1024}
@@ -25,6 +27,7 @@ def create_app(gateway: Gateway) -> web.Application:
             web.post("/v1/chat/completions", gated(gateway, "chat", chat.chat)),
             web.post("/v1/chat/completions/batch", gated(gateway, "batch", chat.batch)),
             *responses.routes(gateway),
+            web.get("/v1/responses", upgrading(gateway)),
             *messages.routes(gateway),
             web.get("/v1/models", gated(gateway, "models", models.list_models)),
             web.get("/healthz", operational(gateway, operations.healthz)),

@@ -6,8 +6,8 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from proxy.config.settings import Settings
-from proxy.server.drain import Drain
-from proxy.server.holding import HeldBytes
+from proxy.server.memory import HeldBytes
+from proxy.server.runtime.drain import Drain
 from proxy.server.snapshot import Snapshot
 from proxy.store.opening import make_store, opened
 from proxy.telemetry.metrics import Metrics

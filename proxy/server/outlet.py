@@ -4,7 +4,7 @@ import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
-from proxy.upstream.pump import Sink
+from proxy.upstream.http.pump import Sink
 
 
 class ClientLeft(Exception):

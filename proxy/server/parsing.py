@@ -6,7 +6,7 @@ from proxy.config.settings import Settings
 from proxy.core.codec import Json, may_have_a_long_integer, read_request
 from proxy.core.errors import bad_request
 from proxy.core.values import MOST_VALUES, ValueCounter, depth_and_values, has_wide_text, weight
-from proxy.server.holding import Holding
+from proxy.server.memory import Holding
 
 SLICE_BYTES = 1024 * 1024
 

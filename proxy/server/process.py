@@ -15,9 +15,9 @@ from proxy.config.reloading import Source
 from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
 from proxy.server.gateway import Gateway
-from proxy.server.listener import bind, serving, url_of
-from proxy.server.trimming import Trimmer
-from proxy.server.workers import LOOK_AROUND_EVERY_S, supervise
+from proxy.server.runtime.listener import bind, serving, url_of
+from proxy.server.runtime.trimming import Trimmer
+from proxy.server.runtime.workers import LOOK_AROUND_EVERY_S, supervise
 from proxy.telemetry.logs import configure_logs, log
 from proxy.upstream.diagnosis import warn_of_faults, warn_of_shadows
 

@@ -11,7 +11,7 @@ from proxy.config.policies import ClientKey, KeyRing, ModelName
 from proxy.config.settings import Settings
 from proxy.core.codec import Json
 from proxy.core.errors import model_not_found
-from proxy.reasoning.budget import BudgetPolicy
+from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.upstream.routing import Router, Upstream
 
 

@@ -10,20 +10,20 @@ from proxy.config.policies import ClientKey
 from proxy.core.errors import ApiError, bad_request, own_fault
 from proxy.core.events import Outcome
 from proxy.core.values import ValueCounter, weight
-from proxy.reasoning.ending import failed
+from proxy.reasoning.reading.ending import failed
 from proxy.server import headers
-from proxy.server.drain import shutting_down
 from proxy.server.gateway import Gateway
-from proxy.server.holding import Holding
+from proxy.server.memory import Holding
 from proxy.server.outlet import ClientLeft, Heartbeat, Outlet
+from proxy.server.runtime.drain import shutting_down
 from proxy.server.snapshot import Target
 from proxy.store.archive import Archive
 from proxy.telemetry.logs import log
 from proxy.telemetry.record import CLIENT_LEFT, Record
 from proxy.upstream.backend import CREDENTIALS, Headers
-from proxy.upstream.line import Caller
+from proxy.upstream.http.pump import Sink
 from proxy.upstream.pipeline import Pipeline
-from proxy.upstream.pump import Sink
+from proxy.upstream.sender import Caller
 
 _LONGEST_MODEL_NAME = 4096
 

@@ -4,19 +4,19 @@ import asyncio
 
 from proxy.core.codec import Json
 from proxy.core.events import Outcome
-from proxy.reasoning.continuation import suits
+from proxy.reasoning.continuing.continuation import suits
+from proxy.reasoning.continuing.probing import Subject
 from proxy.reasoning.drive import drive
 from proxy.reasoning.generation import Generation
-from proxy.reasoning.plan import Plan
-from proxy.reasoning.probing import Subject
+from proxy.reasoning.planning.plan import Plan
 from proxy.sweep.replay import ReplayLink, replay_counter
 from proxy.sweep.reply import Reply
 from proxy.sweep.transcript import Transcript
-from proxy.upstream.connection import NO_SINK
-from proxy.upstream.line import Caller
+from proxy.upstream.http.response import NO_SINK
 from proxy.upstream.link import BackendLink
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import Upstream
+from proxy.upstream.sender import Caller
 
 
 class Asker:

@@ -10,7 +10,7 @@ from proxy import demo
 from proxy.config.settings import Settings
 from proxy.core.codec import dumps
 from proxy.core.errors import ApiError, StartupError
-from proxy.reasoning.budget import BudgetPolicy
+from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.sweep import simulation, wording
 from proxy.sweep.asking import Asker
 from proxy.sweep.journal import Journal
@@ -22,9 +22,9 @@ from proxy.sweep.runner import Runner
 from proxy.sweep.summary import Summary
 from proxy.telemetry.record import Record
 from proxy.upstream.backend import Headers
-from proxy.upstream.line import Caller
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import Router
+from proxy.upstream.sender import Caller
 
 _INTERRUPTED = 130
 # These would give the long run a budget, or add to the reasoning that is replayed.

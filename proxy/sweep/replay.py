@@ -5,13 +5,13 @@ from collections.abc import Iterator
 from proxy.core.codec import Json
 from proxy.core.sse import frame
 from proxy.reasoning.generation import Generation
-from proxy.reasoning.plan import Plan
-from proxy.reasoning.watch import ChunkCounter
+from proxy.reasoning.planning.plan import Plan
+from proxy.reasoning.watching.watch import ChunkCounter
 from proxy.sweep.reply import Reply
-from proxy.upstream.connection import NO_SINK
-from proxy.upstream.line import Caller
+from proxy.upstream.http.response import NO_SINK
 from proxy.upstream.link import BackendLink
 from proxy.upstream.routing import Upstream
+from proxy.upstream.sender import Caller
 
 
 class ReplayLink(BackendLink):

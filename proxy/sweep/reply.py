@@ -2,8 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from proxy.reasoning.forms import Style
-from proxy.reasoning.think_tags import THINK, Tags
+from proxy.reasoning.think_tags import THINK, Style, Tags
 
 
 @dataclass(frozen=True)

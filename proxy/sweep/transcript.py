@@ -5,8 +5,8 @@ from dataclasses import replace
 from proxy.core.events import Chunk, Outcome
 from proxy.core.fields import count_at
 from proxy.reasoning.call import Call
+from proxy.reasoning.counting.usage import REASONING_TOKENS
 from proxy.reasoning.generation import Generation
-from proxy.reasoning.usage import REASONING_TOKENS
 from proxy.sweep.reply import Reply
 
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
 from proxy.core.fields import count_at
-from proxy.reasoning.usage import CACHED_TOKENS, REASONING_TOKENS
+from proxy.reasoning.counting.usage import CACHED_TOKENS, REASONING_TOKENS
 
 if TYPE_CHECKING:
     from proxy.telemetry.spans import RequestSpan

@@ -13,9 +13,9 @@ from proxy.core.errors import ApiError, StartupError, bad_gateway
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import DIALECTS, by_host
 from proxy.upstream.address import Address
-from proxy.upstream.connection import Reply
-from proxy.upstream.pool import Body, Pool
-from proxy.upstream.pump import went_silent
+from proxy.upstream.http.pool import Body, Pool
+from proxy.upstream.http.pump import went_silent
+from proxy.upstream.http.response import Reply
 
 Headers = CIMultiDict[str]
 

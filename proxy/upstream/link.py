@@ -5,14 +5,14 @@ from collections.abc import Mapping, Sequence
 
 from proxy.core.errors import ApiError
 from proxy.dialects.dialect import CHAT_PATH
-from proxy.reasoning.continuation import Options, pause_before_second_call
+from proxy.reasoning.continuing.continuation import Options, pause_before_second_call
+from proxy.reasoning.continuing.probing import Subject
 from proxy.reasoning.generation import Generation
-from proxy.reasoning.plan import Plan
-from proxy.reasoning.probing import Subject
-from proxy.upstream.line import Caller, Line
-from proxy.upstream.probes import silent_context
-from proxy.upstream.pump import Sink
+from proxy.reasoning.planning.plan import Plan
+from proxy.upstream.http.pump import Sink
+from proxy.upstream.learning.probes import silent_context
 from proxy.upstream.routing import Upstream
+from proxy.upstream.sender import Caller, Line
 
 
 class BackendLink(Line):

@@ -3,17 +3,17 @@
 from proxy.core.codec import Json
 from proxy.core.events import Outcome, Writer
 from proxy.dialects.dialect import CHAT_PATH, Dialect
-from proxy.reasoning.budget import BudgetPolicy
-from proxy.reasoning.continuation import suits
+from proxy.reasoning.continuing.continuation import suits
+from proxy.reasoning.continuing.probing import Subject
 from proxy.reasoning.drive import drive
 from proxy.reasoning.generation import Generation
-from proxy.reasoning.plan import Plan, make_plan, native_plan
-from proxy.reasoning.probing import Subject
-from proxy.upstream.connection import NO_SINK
-from proxy.upstream.line import Caller, Line
+from proxy.reasoning.planning.budget import BudgetPolicy
+from proxy.reasoning.planning.plan import Plan, make_plan, native_plan
+from proxy.upstream.http.pump import Sink
+from proxy.upstream.http.response import NO_SINK
 from proxy.upstream.link import BackendLink
-from proxy.upstream.pump import Sink
 from proxy.upstream.routing import Upstream
+from proxy.upstream.sender import Caller, Line
 
 
 class Pipeline:

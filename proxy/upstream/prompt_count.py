@@ -8,8 +8,8 @@ from proxy.core.fields import count_at, drop, get
 from proxy.dialects.dialect import TokenizeRoute
 from proxy.protocols.chat.fold import ChatFold
 from proxy.protocols.translation import set_cap
-from proxy.reasoning.budget import BudgetPolicy
-from proxy.reasoning.spelling import respell
+from proxy.reasoning.planning.budget import BudgetPolicy
+from proxy.reasoning.planning.spelling import respell
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import NO_SUCH_ROUTE
 

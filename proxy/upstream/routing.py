@@ -7,12 +7,12 @@ from proxy.config.settings import Settings
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_gateway, model_not_found
 from proxy.dialects.dialect import Dialect
-from proxy.reasoning.budget import BudgetPolicy
+from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.counting import TokenCounter
-from proxy.upstream.detection import Detector
-from proxy.upstream.probes import FormMemory
-from proxy.upstream.refusals import Refusals
+from proxy.upstream.learning.detection import Detector
+from proxy.upstream.learning.probes import FormMemory
+from proxy.upstream.learning.refusals import Refusals
 
 NO_SUCH_ROUTE = (404, 405, 501)
 MISSING_LASTS_S = 600  # a backend may gain a route, and nothing says so

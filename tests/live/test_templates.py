@@ -9,7 +9,7 @@ import contextlib
 
 import pytest
 
-from proxy.reasoning.budget import BudgetPolicy
+from proxy.reasoning.planning.budget import BudgetPolicy
 from tests.live import servers
 from tests.live.calls import call, first_model, read
 from tests.live.stand_in import THINKS_FOR, StandIn

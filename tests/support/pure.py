@@ -17,12 +17,12 @@ from proxy.protocols.responses.request import read_response_request, translate
 from proxy.protocols.responses.resource import new_response
 from proxy.protocols.responses.writer import ResponseWriter
 from proxy.reasoning import drive as loop
-from proxy.reasoning.budget import BudgetPolicy
-from proxy.reasoning.continuation import Options
-from proxy.reasoning.forms import usual_forms
+from proxy.reasoning.continuing.continuation import Options
+from proxy.reasoning.continuing.forms import usual_forms
 from proxy.reasoning.generation import Generation
-from proxy.reasoning.plan import make_plan
-from proxy.reasoning.shortcut import Shortcut
+from proxy.reasoning.planning.budget import BudgetPolicy
+from proxy.reasoning.planning.plan import make_plan
+from proxy.reasoning.watching.shortcut import Shortcut
 from tests.support.wire import HI, events_in
 
 CLOSING = BudgetPolicy().closing_line

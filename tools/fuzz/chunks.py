@@ -5,7 +5,7 @@ import asyncio
 from aiohttp.client_proto import ResponseHandler
 
 from proxy.core.errors import ApiError
-from proxy.upstream.pump import Pump, Tap
+from proxy.upstream.http.pump import Pump, Tap
 from tools.fuzz.drawing import damaged, noise, pick, rarely, some, split
 
 _HEAD = b"HTTP/1.1 200 OK\r\nTransfer-Encoding: chunked\r\n\r\n"

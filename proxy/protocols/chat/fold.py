@@ -10,7 +10,7 @@ from proxy.core.tool_calls import ToolCall, ToolCalls
 from proxy.protocols.backend_state import Blocks
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.parts import collector, discard
-from proxy.reasoning.extraction import text_of
+from proxy.reasoning.reading.extraction import text_of
 
 _LABELS = frozenset({"role", "id", "type", "name"})  # repeated in chunks, where other strings continue
 

@@ -2,7 +2,7 @@
 
 from proxy.core.events import BLOCK_FIELDS, REASONING_FIELDS, Chunk, Delta
 from proxy.protocols.logprobs import answer_logprobs
-from proxy.reasoning.extraction import is_thinking, text_of
+from proxy.reasoning.reading.extraction import is_thinking, text_of
 
 _REVEALING = (*REASONING_FIELDS, *BLOCK_FIELDS)
 

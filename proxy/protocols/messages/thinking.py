@@ -4,9 +4,9 @@ from proxy.core.codec import Json
 from proxy.core.fields import get
 from proxy.dialects.dialect import Dialect
 from proxy.protocols.messages.request import Translation
-from proxy.reasoning.budget import SPELLINGS, UNLIMITED, BudgetPolicy
-from proxy.reasoning.options import LARGEST_BUDGET
-from proxy.reasoning.switches import switch_thinking_off
+from proxy.reasoning.planning.budget import SPELLINGS, UNLIMITED, BudgetPolicy
+from proxy.reasoning.planning.options import LARGEST_BUDGET
+from proxy.reasoning.planning.switches import switch_thinking_off
 
 _BUDGET = "thinking.budget_tokens"
 _OUTRANKING = SPELLINGS[: SPELLINGS.index(_BUDGET)]

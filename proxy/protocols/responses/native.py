@@ -10,7 +10,7 @@ from proxy.core.sse import DONE, Keepalive, SseParser
 from proxy.dialects.errors import error_in, from_body
 from proxy.protocols.framing import SSE
 from proxy.protocols.responses.ids import new_response_id
-from proxy.reasoning.ending import failed
+from proxy.reasoning.reading.ending import failed
 
 _ENDINGS = ("completed", "incomplete", "failed")
 _TERMINAL_EVENTS = tuple(f"response.{status}" for status in _ENDINGS)

@@ -9,7 +9,7 @@ from proxy.dialects.dialect import Dialect
 from proxy.protocols.parts import collector
 from proxy.protocols.responses.fields import ResponseFields
 from proxy.protocols.responses.request import translate
-from proxy.reasoning.ending import failed
+from proxy.reasoning.reading.ending import failed
 
 _BUDGET = 1024
 # These say who is asking and where the prompt may go. No other field of the request applies to a summary.

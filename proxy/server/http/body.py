@@ -13,7 +13,7 @@ from aiohttp import web
 
 from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_request
-from proxy.server.holding import Holding
+from proxy.server.memory import Holding
 from proxy.server.parsing import SLICE_BYTES
 
 if sys.version_info >= (3, 14):

@@ -12,7 +12,7 @@ from proxy.core.errors import ApiError
 from proxy.server import headers
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import check_length
-from proxy.server.http.exchange import Exchange
+from proxy.server.http.turn import Exchange
 from proxy.server.outlet import ClientLeft
 
 Route = Callable[[Exchange], Awaitable[None]]

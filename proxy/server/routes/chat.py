@@ -10,7 +10,7 @@ from proxy.protocols.chat.fold import ChatFold
 from proxy.protocols.chat.request import ChatFields
 from proxy.protocols.chat.stream import ChatStream
 from proxy.server.headers import TERMINAL_EVENT
-from proxy.server.http.exchange import Exchange
+from proxy.server.http.turn import Exchange
 
 
 async def chat(exchange: Exchange) -> None:

@@ -17,13 +17,13 @@ from proxy.protocols.messages.request import read_count_request, read_message_re
 from proxy.protocols.messages.thinking import chat_request, with_effort
 from proxy.protocols.messages.writer import MessageWriter
 from proxy.server.gateway import Gateway
-from proxy.server.http.exchange import Exchange
 from proxy.server.http.gate import gated
+from proxy.server.http.turn import Exchange
 from proxy.server.routes import relay
 from proxy.server.snapshot import Target
+from proxy.upstream.http.pump import Sink
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.prompt_count import count_prompt
-from proxy.upstream.pump import Sink
 from proxy.upstream.routing import NO_SUCH_ROUTE
 
 MESSAGES = "/v1/messages"

@@ -4,9 +4,9 @@ from proxy.config.policies import ModelName
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.protocols.responses.catalogue import catalogue_entry, context_window_of
-from proxy.reasoning.budget import SUFFIX
-from proxy.reasoning.options import STANDARD_EFFORTS
-from proxy.server.http.exchange import Exchange
+from proxy.reasoning.planning.budget import SUFFIX
+from proxy.reasoning.planning.options import STANDARD_EFFORTS
+from proxy.server.http.turn import Exchange
 from proxy.server.routes.relay import relay_to
 from proxy.server.turn import Turn
 from proxy.telemetry.logs import log

@@ -1,9 +1,9 @@
 """/healthz, /readyz and /metrics."""
 
 from proxy.core.errors import ApiError
-from proxy.server.drain import shutting_down
 from proxy.server.headers import credentials
-from proxy.server.http.exchange import Exchange
+from proxy.server.http.turn import Exchange
+from proxy.server.runtime.drain import shutting_down
 from proxy.telemetry import metrics
 
 

@@ -6,12 +6,12 @@ from urllib.parse import quote, unquote
 
 from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError, model_not_found
-from proxy.reasoning.budget import SUFFIX, BudgetPolicy
+from proxy.reasoning.planning.budget import SUFFIX, BudgetPolicy
 from proxy.server.http.body import body_pieces
-from proxy.server.http.exchange import Exchange
+from proxy.server.http.turn import Exchange
 from proxy.server.snapshot import Target
-from proxy.upstream.connection import Reply
-from proxy.upstream.pool import Body
+from proxy.upstream.http.pool import Body
+from proxy.upstream.http.response import Reply
 from proxy.upstream.routing import Upstream
 
 # A backend may resolve these to a path that is not on the list.

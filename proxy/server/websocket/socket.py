@@ -16,7 +16,7 @@ from pydantic import Field
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_request
 from proxy.core.fields import Fields, read_fields
-from proxy.server.holding import Holding
+from proxy.server.memory import Holding
 from proxy.server.outlet import ClientLeft
 from proxy.server.parsing import parse_request
 from proxy.server.websocket.turn import Shared, SocketTurn

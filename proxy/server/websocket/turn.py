@@ -8,12 +8,12 @@ from proxy.core.errors import ApiError, Interrupted, bad_request
 from proxy.core.fields import Fields, read_fields
 from proxy.protocols.responses.history import check_results_have_calls
 from proxy.protocols.responses.request import read_response_request
-from proxy.server.drain import Deadline
 from proxy.server.gateway import Gateway
-from proxy.server.holding import Holding
-from proxy.server.responding import Responder, read_question
+from proxy.server.memory import Holding
+from proxy.server.routes.responses.responding import Responder, read_question
+from proxy.server.routes.responses.unstored import Unstored
+from proxy.server.runtime.drain import Deadline
 from proxy.server.turn import Turn
-from proxy.server.unstored import Unstored
 from proxy.server.websocket.frames import SocketFraming
 from proxy.server.websocket.wire import SocketOutlet, Wire
 

@@ -9,12 +9,12 @@ from multidict import CIMultiDict
 
 from proxy.core.errors import ApiError, bad_request
 from proxy.server import headers
-from proxy.server.drain import shutting_down
 from proxy.server.gateway import Gateway
-from proxy.server.holding import Holding
-from proxy.server.http.exchange import Exchange
 from proxy.server.http.gate import gated
-from proxy.server.unstored import Unstored
+from proxy.server.http.turn import Exchange
+from proxy.server.memory import Holding
+from proxy.server.routes.responses.unstored import Unstored
+from proxy.server.runtime.drain import shutting_down
 from proxy.server.websocket.frames import accept_key
 from proxy.server.websocket.socket import Socket
 from proxy.server.websocket.turn import Shared

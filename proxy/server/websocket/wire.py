@@ -12,9 +12,9 @@ from aiohttp import web
 from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_request
 from proxy.server.gateway import Gateway
-from proxy.server.holding import Holding
 from proxy.server.http.body import check_length
-from proxy.server.http.downstream import Patience
+from proxy.server.http.outlets import Patience
+from proxy.server.memory import Holding
 from proxy.server.outlet import ClientLeft
 from proxy.server.websocket.frames import BadFrame, CloseCode, Head, Opcode, close_frame, frame
 from proxy.telemetry.record import Record

@@ -1,0 +1,56 @@
+"""`thinkgate sweep`."""
+
+from dataclasses import fields
+from pathlib import Path
+from typing import Any
+
+import click
+
+from proxy.cli import flags
+from proxy.config.loading import load_settings
+from proxy.core.errors import StartupError
+from proxy.reasoning.planning.options import LARGEST_BUDGET
+from proxy.telemetry.logs import configure_logs
+
+
+def _budget_list(text: str) -> tuple[int, ...]:
+    budget = click.IntRange(0, LARGEST_BUDGET)
+    return tuple(sorted({budget(part) for part in text.split(",")}))
+
+
+@click.command(context_settings={"show_default": True})
+@click.option("--upstream", metavar="URL", help="The model server.")
+@click.option("--demo", is_flag=True, default=None, help="Use a simulated model and sample prompts instead.")
+@flags.config
+@flags.model
+@click.option("--prompts", metavar="FILE", type=Path, help="JSON Lines, CSV, or a prompt on each line.")
+@click.option(
+    "--budgets", metavar="N,N", type=_budget_list, default="0,128,512,2048", help="The budgets to try."
+)
+@click.option("--limit", metavar="N", type=click.IntRange(1), help="Use only the first N prompts.")
+@click.option("--max-tokens", metavar="N", type=click.IntRange(1), help="The cap on each reply's output.")
+@click.option("--system", metavar="TEXT", help="A system prompt, for each prompt that has none.")
+@click.option("--temperature", metavar="T", type=click.FloatRange(0), help="[default: the backend's]")
+@click.option("--concurrency", metavar="N", type=click.IntRange(1), default=4, help="Requests at once.")
+@click.option("--out", metavar="FOLDER", type=Path, default="thinkgate-sweep", help="Where the results go.")
+@flags.dialect
+@flags.upstream_key
+@flags.ca_file
+@flags.tokenizer
+@flags.as_json
+def sweep(config: Path | None, **values: Any) -> None:
+    """Find the smallest budget that keeps the answers to your own prompts.
+
+    It saves each reply as it finishes, so the same command goes on where it stopped. It exits with 1
+    if any run failed.
+    """
+    # Imported here, so that a server never loads them.
+    from proxy.sweep.command import run_sweep
+    from proxy.sweep.options import SweepOptions
+
+    configure_logs("error", "auto")
+    options = SweepOptions(**{field.name: values.pop(field.name) for field in fields(SweepOptions)})
+    try:
+        raise SystemExit(run_sweep(load_settings(flags.given(values), config), options))
+    except StartupError as error:
+        raise click.ClickException(str(error)) from None

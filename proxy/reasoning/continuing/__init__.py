@@ -1,0 +1,1 @@
+"""After a cut: handing the model its thought, and finding a form that works."""

@@ -1,0 +1,81 @@
+"""The second call after a cut: choosing it, asking for it, and making it read as the same reply."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from proxy.core.codec import Json
+from proxy.core.events import Chunk
+from proxy.core.fields import count_at, drop
+from proxy.reasoning.continuing.forms import Form
+from proxy.reasoning.estimate import prompt_tokens
+from proxy.reasoning.planning.budget import SPELLINGS
+from proxy.reasoning.planning.plan import CAP_FIELDS, Plan
+from proxy.reasoning.think_tags import Style
+
+_ESTIMATE_MAY_BE_SHORT_BY = 1.15
+_ROOM_FOR_THE_FORM = 32  # tokens, for the closing line and the tags
+_SHORTEST_PAUSE_S = 0.1
+_TOKENS_TO_NOTICE_A_HANG_UP = 3
+
+
+@dataclass(frozen=True, slots=True)
+class Options:
+    """What a backend offers for a second call."""
+
+    forms: Sequence[Form] = ()
+    context: int | None = None  # its size in tokens, if a longer prompt would lose messages silently
+
+
+def pause_before_second_call(plan: Plan, seconds_per_token: float) -> float:
+    """A backend notices a hang-up when it writes the next tokens, so a slow one needs longer."""
+    pause = max(_SHORTEST_PAUSE_S, _TOKENS_TO_NOTICE_A_HANG_UP * seconds_per_token)
+    return min(pause, plan.dialect.notices_hang_up_within)
+
+
+def suits(form: Form, plan: Plan) -> bool:
+    """Whether the answer would still obey the request's `response_format` and tools."""
+    body = plan.body
+    if plan.has_format and plan.dialect.format_needs_thinking_off and form.thinking == "left":
+        return False
+    return form.allows_tools or not body.get("tools") or body.get("tool_choice") == "none"
+
+
+def fits(plan: Plan, thought_tokens: int, context: int | None) -> bool:
+    """Whether the question would survive. Such a backend drops the oldest messages first."""
+    if context is None:
+        return True
+    messages = plan.body["messages"]
+    asked_at = max((at for at, message in enumerate(messages) if message.get("role") == "user"), default=0)
+    needed = [m for at, m in enumerate(messages) if at >= asked_at or m.get("role") == "system"]
+    prompt = prompt_tokens(plan.body | {"messages": needed}) * _ESTIMATE_MAY_BE_SHORT_BY
+    return prompt + thought_tokens + _ROOM_FOR_THE_FORM <= context
+
+
+def second_request(plan: Plan, form: Form, thought: str, style: Style, spent: int) -> Json:
+    """The planned request again, with the thought in it, no budget, and `spent` tokens off its cap."""
+    dialect, body = plan.dialect, dict(plan.body)
+    running_count = dialect.running_count and dialect.running_count.switch
+    unwanted = [*SPELLINGS, *dialect.budget_fields, dialect.closing_line_field]
+    for path in filter(None, [*unwanted, running_count if running_count in plan.added else None]):
+        drop(body, path)
+    if plan.cap:
+        body |= {name: plan.cap - spent for name in CAP_FIELDS if body.get(name) is not None}
+    if least := count_at(body, "min_tokens"):
+        body["min_tokens"] = max(0, least - spent)
+    return form.request(body, thought + plan.policy.closing_line, style, dialect)
+
+
+def stitch(chunk: Chunk, head: Json) -> None:
+    """Give a chunk of the second call the first call's identity, and no second role."""
+    chunk.body.update(head)
+    chunk.raw = None
+    if head:
+        for delta in chunk.deltas:
+            delta.message.pop("role", None)
+
+
+def keep_only_the_answer(chunk: Chunk) -> None:
+    """Remove the empty think block with which a model may open its answer."""
+    for delta in chunk.deltas:
+        if type(delta.message.get("content")) is str:
+            delta.message["content"] = delta.text

@@ -1,0 +1,1 @@
+"""After the last call: the usage, and what became of the budget."""

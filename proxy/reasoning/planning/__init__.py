@@ -1,0 +1,1 @@
+"""Before the first call: the budget, and the request in the backend's dialect."""

@@ -1,0 +1,1 @@
+"""What a backend's chunks mean, and how a call ended."""

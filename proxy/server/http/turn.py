@@ -1,0 +1,55 @@
+"""An exchange is a turn that came as one HTTP request."""
+
+from aiohttp import web
+
+from proxy.core.codec import Json, dumps
+from proxy.server.gateway import Gateway
+from proxy.server.http.body import decode, read_encoded
+from proxy.server.http.outlets import EVENT_STREAM, Downstream, Patience, WholeBody, WholeResponse
+from proxy.server.outlet import Outlet
+from proxy.server.parsing import parse_request
+from proxy.server.turn import Turn
+
+
+class Exchange(Turn):
+    """A route answers through `json`, `outlet` or `stream`, each of which sets the `response`."""
+
+    def __init__(self, request: web.Request, gateway: Gateway, route: str) -> None:
+        url = request.rel_url
+        super().__init__(gateway, route, request.method, url.raw_path, request.headers, url.raw_query_string)
+        self.request = request
+        self.response: web.StreamResponse | None = None
+
+    @property
+    def is_preflight(self) -> bool:
+        return self.request.method == "OPTIONS" and "Access-Control-Allow-Methods" in self.reply_headers
+
+    async def read_json(self) -> tuple[Json, bytes]:
+        return await self.parse(await self.read_encoded())
+
+    async def read_encoded(self) -> bytes:
+        with self.gateway.drain.deadline:
+            return await read_encoded(self.request, self.settings, self.holding)
+
+    async def parse(self, encoded: bytes) -> tuple[Json, bytes]:
+        """The body's JSON, and plain bytes that say the same."""
+        raw = await decode(encoded, self.request, self.settings, self.holding)
+        return await parse_request(raw, self.settings, self.holding)
+
+    def outlet(self, streams: bool) -> Outlet:
+        return self.stream(200, EVENT_STREAM) if streams else WholeBody(self.json)
+
+    def stream(self, status: int, own_headers: dict[str, str]) -> Downstream:
+        self.response = web.StreamResponse(status=status)
+        headers = (self.reply_headers, own_headers)
+        return Downstream(self.request, self.response, headers, self.record, self._patience())
+
+    def json(self, body: Json | bytes, status: int = 200) -> None:
+        self.whole(body if isinstance(body, bytes) else dumps(body), "application/json", status)
+
+    def whole(self, body: bytes, content_type: str, status: int = 200) -> None:
+        self.reply_headers["Content-Type"] = content_type
+        self.response = WholeResponse(body, status, self.reply_headers, self.record, self._patience())
+
+    def _patience(self) -> Patience:
+        return Patience(self.request.protocol, self.record, self.settings.client_timeout)

@@ -1,0 +1,1 @@
+"""The Responses API, over HTTP and for the turns of a WebSocket."""

@@ -1,0 +1,43 @@
+"""POST /v1/responses, for an upstream that has its own implementation."""
+
+from proxy.core.codec import Json
+from proxy.core.errors import ApiError
+from proxy.core.events import Outcome
+from proxy.protocols.responses.native import NativeReply
+from proxy.server.turn import Turn
+from proxy.upstream.http.pump import Sink
+from proxy.upstream.pipeline import Pipeline
+
+_PATH = "/v1/responses"
+
+
+async def relay_response(turn: Turn, pipeline: Pipeline, body: Json, shown_model: str | None) -> None:
+    streams = bool(body.get("stream"))
+    first = pipeline.native_plan(_PATH, body)
+
+    def new_reply() -> NativeReply:
+        return NativeReply(turn.settings.max_event_bytes, streams=streams, shown_model=shown_model)
+
+    reply = new_reply()
+
+    async def generate(sink: Sink) -> Outcome:
+        nonlocal reply
+        plan, line = first, pipeline.line(_PATH, first, sink)
+        while True:
+            try:
+                await line.send(plan.body)
+                await line.read_into(reply)
+            except ApiError as error:
+                reply.fail(error)
+            finally:
+                line.hang_up()
+            if reply.began or not reply.error or not (blamed := plan.blamed_by(reply.error)):
+                break
+            plan, reply = plan.without(blamed), new_reply()
+        if reply.began:
+            pipeline.learn(_PATH, first, plan)
+        return reply.outcome(plan.budget)
+
+    await turn.deliver(
+        generate, lambda outcome: reply.finish(outcome), (lambda: reply.heartbeat()) if streams else None
+    )

@@ -1,0 +1,141 @@
+"""Answering a Responses request by translation, over HTTP or a WebSocket alike."""
+
+import time
+from dataclasses import dataclass, replace
+from itertools import chain
+
+from proxy.core.codec import Json, dumps
+from proxy.core.errors import ApiError, bad_request
+from proxy.core.events import Ending, Outcome
+from proxy.protocols.framing import SSE_WITH_DONE, Framing
+from proxy.protocols.responses.compaction import (
+    compaction_item,
+    in_view,
+    is_standing,
+    left_by_trigger,
+    split_trigger,
+)
+from proxy.protocols.responses.fields import ResponseFields
+from proxy.protocols.responses.ids import new_response_id
+from proxy.protocols.responses.request import translate
+from proxy.protocols.responses.resource import add_usage, new_response
+from proxy.protocols.responses.tools import Toolbox
+from proxy.protocols.responses.writer import ResponseWriter
+from proxy.reasoning.estimate import prompt_tokens
+from proxy.server.routes.responses.compacting import compact
+from proxy.server.routes.responses.unstored import Unstored
+from proxy.server.turn import Turn
+from proxy.upstream.http.pump import Sink
+from proxy.upstream.pipeline import Pipeline
+
+_NOTHING_GENERATED = Outcome(Ending("completed"), usage={"prompt_tokens": 0, "completion_tokens": 0})
+
+
+@dataclass(frozen=True, slots=True)
+class Question:
+    """A valid request, with everything that it refers to looked up."""
+
+    body: Json  # It has the backend's name for the model, and `fields` has the client's.
+    fields: ResponseFields
+    history: list[Json]
+    items: list[Json]
+    chat: Json
+    toolbox: Toolbox
+    may_be_stored: bool
+    is_triggered: bool  # The input ended with a compaction trigger, which is not among the `items`.
+
+    @property
+    def has_conversation(self) -> bool:
+        return not all(map(is_standing, chain(self.history, self.items)))
+
+    def view_to_compact(self) -> list[Json]:
+        if not self.has_conversation:
+            raise bad_request("There is no conversation to compact.", "input")
+        return in_view([*self.history, *self.items])
+
+
+async def read_question(
+    turn: Turn, pipeline: Pipeline, body: Json, fields: ResponseFields, unstored: Unstored | None = None
+) -> Question:
+    archive, previous = turn.archive(), fields.previous_response_id
+    stored_id, recent = unstored.history(previous, turn.hold_stored) if unstored else (previous, [])
+    history = [*await archive.history(stored_id), *recent] if stored_id else recent
+    items, is_triggered = split_trigger(await archive.resolve(fields.input or []))
+    chat, toolbox = translate(body, fields, history, items, pipeline.dialect)
+    turn.record.dropped_tools = sorted(toolbox.dropped)
+    may_be_stored = archive.keeps and fields.store is not False and stored_id == previous
+    return Question(body, fields, history, items, chat, toolbox, may_be_stored, is_triggered)
+
+
+class Responder:
+    """Makes one Response. If that is not stored, it is kept in `unstored`, which only a socket has."""
+
+    def __init__(
+        self,
+        turn: Turn,
+        pipeline: Pipeline,
+        question: Question,
+        framing: Framing = SSE_WITH_DONE,
+        unstored: Unstored | None = None,
+        *,
+        is_warm_up: bool = False,
+    ) -> None:
+        self._turn, self._pipeline, self._question, self._unstored = turn, pipeline, question, unstored
+        self._is_warm_up = is_warm_up
+        self._id = turn.record.response_id = new_response_id()
+        fields = question.fields
+        # A later turn that continues this one gets these two, and the output.
+        self._previous, self._items = fields.previous_response_id, question.items
+        response = new_response(self._id, int(time.time()), question.body, fields, question.may_be_stored)
+        turn.holding.add(len(dumps(response)))  # Its events and the store repeat what it echoes.
+        self._writer = ResponseWriter(response, fields, question.toolbox, framing, is_warm_up=is_warm_up)
+
+    async def respond(self) -> None:
+        if self._is_warm_up:
+            return await self._turn.outlet(streams=True).finish(await self._finish(_NOTHING_GENERATED))
+        heartbeat = self._writer.heartbeat if self._question.fields.stream else None
+        return await self._turn.deliver(self._generate, self._finish, heartbeat)
+
+    async def _generate(self, sink: Sink) -> Outcome:
+        question, threshold = self._question, self._question.fields.compact_threshold
+        if question.is_triggered:
+            return await self._compact_only()
+        if threshold and prompt_tokens(question.chat) > threshold and question.has_conversation:
+            return await self._compact_and_answer(sink)
+        return await self._pipeline.run(question.chat, self._writer, sink)
+
+    async def _compact_only(self) -> Outcome:
+        view = self._question.view_to_compact()
+        outcome, content = await compact(self._pipeline, self._question.body, view)
+        if content:
+            self._writer.lead_with(compaction_item(self._id, content))
+            self._items, self._previous = left_by_trigger(view), None
+        return outcome
+
+    async def _compact_and_answer(self, sink: Sink) -> Outcome:
+        question, pipeline, view = self._question, self._pipeline, self._question.view_to_compact()
+        pipeline.plan(question.chat)  # A bad budget is refused before a summary is paid for.
+        summarised, content = await compact(pipeline, question.body, view, erases=True)
+        if not content:
+            return summarised
+        self._writer.lead_with(item := compaction_item(self._id, content))
+        chat, _ = translate(question.body, question.fields, view, [item], pipeline.dialect)
+        self._turn.record.upstream_id = None  # The log names the call that answers.
+        answered = await pipeline.run(chat, self._writer, sink)
+        return replace(answered, usage=add_usage(summarised.usage, answered.usage))
+
+    async def _finish(self, outcome: Outcome) -> bytes:
+        response = self._writer.conclude(outcome, int(time.time()))
+        if response["store"] and not await self._saved(response):
+            self._turn.gateway.metrics.store_failures.inc()
+            response["store"] = False
+        if self._unstored and not response["store"] and not outcome.ending.error:
+            self._unstored.keep(response, self._previous, self._items, self._turn.settings)
+        return self._writer.finish(response) if self._question.fields.stream else dumps(response)
+
+    async def _saved(self, response: Json) -> bool:
+        try:
+            with self._turn.gateway.drain.store_deadline:
+                return await self._turn.archive().save(response, self._items, stands_alone=not self._previous)
+        except ApiError:
+            return False  # thinkgate is shutting down, and the ending matters more

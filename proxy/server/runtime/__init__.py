@@ -1,0 +1,1 @@
+"""The life of a process: listening, workers and the drain."""

@@ -1,0 +1,1 @@
+"""The HTTP client. On this side, only this package touches aiohttp's internals."""

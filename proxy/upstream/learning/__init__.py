@@ -1,0 +1,1 @@
+"""What thinkgate finds out about a backend, and remembers."""

@@ -1,0 +1,157 @@
+"""Sending probes, and remembering which forms of second call they found for each model."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Awaitable, Sequence
+from dataclasses import dataclass, field
+from typing import TypeVar
+
+from proxy.core.codec import Json, dumps_for_backend, object_in
+from proxy.core.errors import ApiError, bad_gateway
+from proxy.core.fields import count_at
+from proxy.dialects.dialect import CHAT_PATH, Dialect
+from proxy.reasoning.continuing.forms import Form
+from proxy.reasoning.continuing.probing import Findings, Subject, probe
+from proxy.reasoning.reading.reader import CallReader, StreamReader
+from proxy.reasoning.think_tags import Style, Tags
+from proxy.telemetry.logs import log
+from proxy.upstream.backend import Backend, Headers
+from proxy.upstream.http.response import NO_SINK, Reply
+
+T = TypeVar("T")
+
+PROBE_HEADER = "X-Thinkgate-Probe"
+LONGEST_HOLD_S = 10
+
+_PROBES_TIMEOUT_S = 120
+_RETRY_AFTER_S = 30
+_FINDINGS_LAST_S = 3600  # a model can be replaced under the same name, and nothing says so
+_MOST_SUBJECTS = 256
+_CONTEXT_TIMEOUT_S = 2
+
+
+class _Prober:
+    def __init__(self, backend: Backend, headers: Headers, query: str) -> None:
+        self._backend, self._headers, self._query = backend, headers.copy(), query
+        self._headers[PROBE_HEADER] = "true"
+
+    async def post(self, path: str, body: Json) -> Json:
+        with await self._send(path, body) as reply:
+            return (
+                object_in(await reply.read(self._backend.settings.max_event_bytes, _PROBES_TIMEOUT_S)) or {}
+            )
+
+    async def generate(self, body: Json, known: Sequence[Tags], *, until_it_thinks: bool) -> CallReader:
+        call = CallReader(known, continuation=until_it_thinks, spots_tags=True)
+        stream = StreamReader(call, self._backend.settings.max_event_bytes, until_it_thinks=until_it_thinks)
+        with await self._send(CHAT_PATH + self._query, body) as reply:
+            await reply.pump(stream, NO_SINK, _PROBES_TIMEOUT_S)
+        stream.close()
+        if not (stream.stopped or any(choice.finishes for choice in call.choices.values())):
+            raise bad_gateway("A probe's reply stopped with no finish reason.")
+        return call
+
+    async def together(self, probes: Sequence[Awaitable[T]]) -> Sequence[T]:
+        return await asyncio.gather(*probes)
+
+    async def _send(self, path: str, body: Json) -> Reply:
+        reply = await self._backend.send("POST", path, self._headers, dumps_for_backend(body), reuse=False)
+        await self._backend.raise_for_status(reply)
+        return reply
+
+
+@dataclass(slots=True)
+class _Entry:
+    probing: asyncio.Task[Findings]
+    let_down_by: set[Form] = field(default_factory=set)  # these passed the probes, and failed a real call
+    expires: float = float("inf")
+
+
+class FormMemory:
+    """One upstream's findings. The requests that need the same ones share one round of probes."""
+
+    def __init__(self, backend: Backend) -> None:
+        self._backend = backend
+        self._entries: dict[Subject, _Entry] = {}
+
+    def known(self, subject: Subject) -> Sequence[Form]:
+        """The forms that are known to work, with no probing."""
+        entry = self._current(subject)
+        return entry.probing.result().working if entry and entry.probing.done() else ()
+
+    def start(
+        self, subject: Subject, dialect: Dialect, style: Style, headers: Headers, query: str = ""
+    ) -> asyncio.Task[Findings]:
+        """Probe in the background, unless that is done or under way."""
+        if entry := self._current(subject):
+            return entry.probing
+        stale = self._entries.pop(subject, None)
+        if len(self._entries) >= _MOST_SUBJECTS:
+            self._entries.pop(next(iter(self._entries))).probing.cancel()
+        probing = asyncio.create_task(
+            self._probe(_Prober(self._backend, headers, query), subject, dialect, style)
+        )
+        self._entries[subject] = _Entry(probing, stale.let_down_by if stale and not stale.expires else set())
+        return probing
+
+    async def forms(
+        self, subject: Subject, dialect: Dialect, style: Style, headers: Headers, query: str = ""
+    ) -> Sequence[Form]:
+        """The forms to try now. It waits a while for the probes, and then goes on without them."""
+        probing = self.start(subject, dialect, style, headers, query)
+        let_down_by = self._entries[subject].let_down_by
+        if not probing.done():
+            await asyncio.wait([probing], timeout=LONGEST_HOLD_S)
+        findings = probing.result() if probing.done() and not probing.cancelled() else Findings()
+        return sorted(findings.forms(subject, dialect, style), key=lambda form: form in let_down_by)
+
+    def distrust(self, subject: Subject, form: Form) -> None:
+        """A real call failed in this form. Probe again, and from then on try it last."""
+        if (entry := self._entries.get(subject)) and form not in entry.let_down_by:
+            entry.let_down_by.add(form)
+            if entry.probing.done():
+                entry.expires = 0
+
+    def forget(self) -> None:
+        for entry in self._entries.values():
+            entry.probing.cancel()
+        self._entries.clear()
+
+    def _current(self, subject: Subject) -> _Entry | None:
+        entry = self._entries.get(subject)
+        return entry if entry and time.monotonic() < entry.expires else None
+
+    async def _probe(self, prober: _Prober, subject: Subject, dialect: Dialect, style: Style) -> Findings:
+        findings = Findings()
+        with contextlib.suppress(TimeoutError):
+            async with asyncio.timeout(_PROBES_TIMEOUT_S):
+                findings = await probe(prober, subject, dialect, style)
+        is_sure = findings.complete or bool(findings.working)
+        self._entries[subject].expires = time.monotonic() + (_FINDINGS_LAST_S if is_sure else _RETRY_AFTER_S)
+        where = {"upstream": self._backend.name, "model": subject.model[:200]}
+        if findings.working:
+            log.info("cuts will keep the thought", **where, form=str(findings.working[0]))
+        elif is_sure:
+            faults = {str(form): fault for form, fault in findings.faults.items()}
+            effect = "the `continuation` setting cuts anyway" if subject.only else "replies will not be cut"
+            log.warning(f"no form of second call works, so {effect}", **where, faults=faults)
+        return findings
+
+
+async def silent_context(backend: Backend, dialect: Dialect, model: str, headers: Headers) -> int | None:
+    """The loaded model's context size, on a backend that would shorten a longer prompt and not say so."""
+    if dialect.loaded_models_route is None:
+        return None
+    try:
+        _, listing = await backend.ask(dialect.loaded_models_route, headers, _CONTEXT_TIMEOUT_S)
+    except ApiError:
+        return None
+    loaded = (listing or {}).get("models")
+    for entry in loaded if isinstance(loaded, list) else ():
+        if isinstance(entry, dict) and str(entry.get("name")).lower() in (
+            model.lower(),
+            f"{model.lower()}:latest",
+        ):
+            return count_at(entry, "context_length") or None
+    return None

@@ -1,0 +1,115 @@
+"""The one way to send a request to a backend and read its reply, whatever the protocol."""
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Protocol
+
+from proxy.core.codec import Json, dumps_for_backend
+from proxy.core.errors import ApiError
+from proxy.reasoning.planning.plan import Plan
+from proxy.telemetry.record import Record
+from proxy.upstream.backend import Backend, Headers
+from proxy.upstream.http.pump import Reader, Sink
+from proxy.upstream.http.response import Reply
+
+if TYPE_CHECKING:
+    from proxy.telemetry.spans import CallSpan
+
+
+@dataclass(slots=True)
+class Caller:
+    """The client on whose behalf a backend is called."""
+
+    headers: Headers
+    record: Record
+    query: str = ""  # with its question mark
+    # Every wait happens inside this, so that it can be ended with an ApiError.
+    deadline: contextlib.AbstractContextManager[None] = field(default_factory=contextlib.nullcontext)
+    adopt_headers: Callable[[Mapping[str, str]], None] = lambda _: None
+    # Told the size of each further piece of a reply that must be held. It raises ApiError past a limit.
+    hold: Callable[[int], None] = lambda _: None
+    # The same, for what reading any stream keeps in memory.
+    keep: Callable[[int], None] = lambda _: None
+
+
+class ReplyReader(Reader, Protocol):
+    @property
+    def upstream_id(self) -> str | None: ...
+
+    @property
+    def saw_done(self) -> bool: ...
+
+    def feed_end(self) -> bytes:
+        """Take the clean end of an event stream."""
+
+    def feed_whole(self, raw: bytes) -> bytes:
+        """Take a reply that came as one JSON body."""
+
+
+class Line:
+    """One call at a time. `raw` is the client's own bytes, for a request that needed no change."""
+
+    def __init__(
+        self, backend: Backend, caller: Caller, path: str, plan: Plan, sink: Sink, raw: bytes | None = None
+    ) -> None:
+        self._backend, self._caller, self._path = backend, caller, path
+        self._plan, self._sink, self._raw = plan, sink, raw
+        self._reply: Reply | None = None
+        self._streams = False
+        self._pause = 0.0  # seconds between hanging up on one call and sending the next
+        self._span: CallSpan | None = None
+
+    async def send(self, request: Json) -> None:
+        dialect, caller = self._plan.dialect, self._caller
+        if self._reply:
+            self.hang_up()
+            await asyncio.sleep(self._pause)
+        self._streams = bool(request.get("stream"))
+        data = self._raw if self._raw and request == self._plan.request else dumps_for_backend(request)
+        reuse = not (self._streams and dialect.closes_after_stream)
+        headers, path = caller.headers, self._path + caller.query
+        if span := caller.record.span:
+            self._span = span.begin_call(caller.record, dialect.name, headers := headers.copy())
+        try:
+            with caller.deadline:
+                self._reply = reply = await self._backend.send("POST", path, headers, data, reuse=reuse)
+                await self._backend.raise_for_status(reply)
+        except ApiError as error:
+            self._note_failure(error)
+            raise
+        caller.adopt_headers(reply.headers)
+
+    async def read_into(self, reader: ReplyReader) -> None:
+        reply, settings, caller = self._reply, self._backend.settings, self._caller
+        assert reply
+        try:
+            with caller.deadline:
+                if not reply.is_event_stream(self._streams):
+                    whole = await reply.read(settings.max_body_bytes, settings.idle_timeout, caller.hold)
+                    return self.write(reader.feed_whole(whole))
+                await reply.pump(reader, self._sink, settings.idle_timeout)
+            if not reader.stopped:
+                self.write(reader.feed_end())
+            elif reader.saw_done:
+                await reply.let_end()
+        except ApiError as error:
+            self._note_failure(error)
+            raise
+        finally:
+            caller.record.upstream_id = caller.record.upstream_id or reader.upstream_id
+
+    def hang_up(self) -> None:
+        if self._reply:
+            self._reply.close()
+        if self._span:
+            self._span.end()
+
+    def write(self, data: bytes) -> None:
+        if data:
+            self._sink.write(data)
+
+    def _note_failure(self, error: ApiError) -> None:
+        if self._span:
+            self._span.fail(error)
