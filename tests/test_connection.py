@@ -274,8 +274,8 @@ async def test_http_chunks_may_be_split_anywhere(start_proxy, split, monkeypatch
         DONE,
     ]
     pieces = [piece for frame in [*frames, b""] for piece in split(in_http_chunk(frame))]
-    shortcuts, on_chunk = [], Pump.on_chunk
-    monkeypatch.setattr(Pump, "on_chunk", lambda *args: shortcuts.append(1) or on_chunk(*args))
+    shortcuts, on_bytes = [], Pump.on_bytes
+    monkeypatch.setattr(Pump, "on_bytes", lambda *args: shortcuts.append(1) or on_bytes(*args))
     assert await relayed(start_proxy, pieces) == b"".join(frames)
     assert shortcuts or split is not SPLITS["whole"]
 

@@ -83,7 +83,7 @@ async def test_an_ended_request_frees_its_body_without_the_garbage_collector(pro
         while proxy.gateway.drain.in_flight:
             await asyncio.sleep(0.005)
         await proxy.get("/healthz")
-        assert (held_by_thinkgate(), proxy.gateway.held.total) == (0, 0)
+        assert (held_by_thinkgate(), proxy.gateway.memory.total) == (0, 0)
     finally:
         tracemalloc.stop()
         gc.enable()
@@ -154,7 +154,7 @@ async def held_after(proxy, backend, asking):
     task = asyncio.ensure_future(asking)
     await backend.reached.wait()
     await asyncio.sleep(0.2)
-    held = proxy.gateway.held.total
+    held = proxy.gateway.memory.total
     task.result().close() if task.done() else task.cancel()
     return held
 

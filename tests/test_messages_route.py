@@ -219,7 +219,7 @@ async def test_an_ended_request_frees_its_body(start_proxy, backend, path, scrip
         while proxy.gateway.drain.in_flight:
             await asyncio.sleep(0.005)
         await proxy.get("/healthz")
-        assert (held_by_thinkgate(), proxy.gateway.held.total) == (0, 0)
+        assert (held_by_thinkgate(), proxy.gateway.memory.total) == (0, 0)
     finally:
         tracemalloc.stop()
         gc.enable()

@@ -99,7 +99,7 @@ async def test_probes_that_cannot_tell_leave_the_usual_form_and_are_tried_again(
 
 
 async def test_a_reply_is_held_only_so_long_for_the_probes(proxy, backend, monkeypatch):
-    monkeypatch.setattr(probes, "LONGEST_HOLD_S", 0.01)
+    monkeypatch.setattr(probes, "LONGEST_PAUSE_S", 0.01)
     backend.probe_script = lambda _: Stream([forever()])
     assert await ask(proxy) == ("kept", "cut")
 
@@ -125,7 +125,7 @@ async def test_a_strict_budget_hangs_up_before_it_waits_for_the_probes(start_pro
     backend.probe_script = after_the_hang_up
     thinks = Stream([*map(chunk, tokens("reasoning", 40)), forever()])
     backend.script = lambda body: Model()(body) if form_of(body)[0] else thinks
-    async with asyncio.timeout(probes.LONGEST_HOLD_S / 2):
+    async with asyncio.timeout(probes.LONGEST_PAUSE_S / 2):
         assert await ask(await start_proxy(strict_budget=True)) == ("kept", "cut")
 
 

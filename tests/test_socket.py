@@ -126,7 +126,7 @@ async def test_closing_stops_the_backend_and_frees_everything(proxy, backend, ca
     await client.read(until=["response.output_text.delta"])
     await client.ws.close()
     await backend.hung_up.wait()
-    await until(lambda: (proxy.gateway.held.total, proxy.gateway.drain.in_flight) == (0, 0))
+    await until(lambda: (proxy.gateway.memory.total, proxy.gateway.drain.in_flight) == (0, 0))
     proxy.gateway.reporter.flush()
     lines = [json.loads(line) for line in capsys.readouterr().err.splitlines()]
     assert [line["http_status"] for line in lines if line["event"] == "request"] == [200, 499]
@@ -227,7 +227,7 @@ async def test_unstored_responses_count_as_held_and_give_way_to_a_request(start_
     proxy = await start_proxy(max_held_bytes=100_000)
     client = await connect(proxy)
     kept = (await client.turn(input="x" * 40_000))["id"]
-    assert proxy.gateway.held.total > 40_000
+    assert proxy.gateway.memory.total > 40_000
     assert (await proxy.respond(input="x" * 80_000)).status == 200
     assert await client.refused(previous_response_id=kept) == NOT_FOUND
 

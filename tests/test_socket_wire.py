@@ -103,7 +103,7 @@ async def test_a_bad_frame_closes_the_socket(serve, sent):
     gateway, open_socket = await serve()
     raw = await open_socket()
     raw.writer.write(sent)
-    assert (await raw.close_code(), gateway.held.total) == (1002, 0)
+    assert (await raw.close_code(), gateway.memory.total) == (1002, 0)
 
 
 @pytest.mark.parametrize("claims", [None, 9000], ids=["between frames", "within a frame"])
@@ -111,10 +111,10 @@ async def test_half_a_message_is_held_until_it_stalls(serve, claims):
     gateway, open_socket = await serve(client_timeout=0.5, max_held_bytes=5000)
     half, other = await open_socket(), await open_socket()
     half.writer.write(masked(FIRST, b" " * 4990, claims))
-    await until(lambda: gateway.held.total == 4990)
+    await until(lambda: gateway.memory.total == 4990)
     other.writer.write(masked(TEXT, CREATE))
     assert json.loads((await other.frame())[1])["error"]["code"] == "max_held_bytes"
-    assert (await half.close_code(), gateway.held.total) == (1008, 0)
+    assert (await half.close_code(), gateway.memory.total) == (1008, 0)
 
 
 async def test_an_idle_socket_outlives_the_header_timeout_and_gives_way_when_it_must(
@@ -175,7 +175,7 @@ async def test_an_ended_turn_frees_its_body_without_the_garbage_collector(proxy,
             await client.ws.close()
         await until(lambda: not proxy.gateway.drain.in_flight)
         await proxy.get("/healthz")
-        assert (held_by_thinkgate(), proxy.gateway.held.total - proxy.gateway.held.spare) == (0, 0)
+        assert (held_by_thinkgate(), proxy.gateway.memory.total - proxy.gateway.memory.evictable) == (0, 0)
     finally:
         tracemalloc.stop()
         gc.enable()

@@ -1,6 +1,6 @@
 import pytest
 
-from proxy.core.events import CallPart
+from proxy.core.events import ToolCallPart
 from proxy.core.tool_calls import ToolCalls
 
 ONE, TWO = '{"n":1}', '{"n":2}'
@@ -9,7 +9,7 @@ ONE, TWO = '{"n":1}', '{"n":2}'
 def joined(*pieces):
     calls = ToolCalls()
     for piece in pieces:
-        calls.add(CallPart(*piece, raw={}))
+        calls.add(ToolCallPart(*piece, raw={}))
     return [(call.id, call.name, call.arguments) for call in calls.calls]
 
 
@@ -61,8 +61,8 @@ def test_a_header_amid_the_arguments_starts_nothing():
 )
 def test_beside_a_name_or_another_id_the_next_piece_may_start_a_call(call_id, name, is_certain):
     calls = ToolCalls()
-    call = calls.add(CallPart(0, "a", "f", "{", {}))
-    piece = CallPart(0, call_id, name, "}", {})
+    call = calls.add(ToolCallPart(0, "a", "f", "{", {}))
+    piece = ToolCallPart(0, call_id, name, "}", {})
     assert calls.add(piece) is call
     assert (calls.continued_by(piece) is call) == is_certain
-    assert (calls.add(CallPart(0, call_id, name, "{", {})) is call) == is_certain
+    assert (calls.add(ToolCallPart(0, call_id, name, "{", {})) is call) == is_certain

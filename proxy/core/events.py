@@ -21,7 +21,7 @@ BLOCK_FIELDS = ("reasoning_details", "thinking_blocks")  # lists of reasoning bl
 
 
 @dataclass(slots=True)
-class CallPart:
+class ToolCallPart:
     """A piece of a tool call."""
 
     index: int | None
@@ -42,11 +42,11 @@ class Delta:
     text: str = ""
     finish: str | None = None
     refusal: str = ""
-    calls: Sequence[CallPart] = ()
+    tool_calls: Sequence[ToolCallPart] = ()
 
     @property
     def ends_reasoning(self) -> bool:
-        return bool(self.finish or self.calls or self.refusal or self.text.strip())
+        return bool(self.finish or self.tool_calls or self.refusal or self.text.strip())
 
 
 @dataclass(slots=True)
@@ -146,7 +146,7 @@ Repeater = Callable[[bytes, bytes, str], bytes]
 class Writer(Protocol):
     """A client protocol's side of a reply. Each method returns the bytes to send now."""
 
-    holds_reply: bool  # it keeps the text until the end, so the reply's size has to be bounded
+    keeps_reply: bool  # it keeps the text until the end, so the reply's size has to be bounded
 
     def write(self, chunk: Chunk) -> bytes: ...
 

@@ -6,7 +6,7 @@ from typing import Any
 import orjson
 
 from proxy.core.codec import Json, loads
-from proxy.core.events import CallPart
+from proxy.core.events import ToolCallPart
 
 
 def is_json(text: str) -> bool:
@@ -61,7 +61,7 @@ class ToolCalls:
             distinct.append(call)
         return distinct
 
-    def add(self, part: CallPart) -> ToolCall:
+    def add(self, part: ToolCallPart) -> ToolCall:
         call = self._candidate(part)
         if call is None or _starts_another(call, part):
             call = self._begin(part.index, part.id, "")
@@ -79,7 +79,7 @@ class ToolCalls:
         self._latest[call_id] = self._latest[part.index] = self._latest[call_id, part.index] = call
         return call
 
-    def continued_by(self, part: CallPart) -> ToolCall | None:
+    def continued_by(self, part: ToolCallPart) -> ToolCall | None:
         """The call that would get the arguments of any part like the one just added, if that is certain."""
         call = self._candidate(part)
         # Beside a name or another id, the arguments themselves decide whether a new call begins.
@@ -90,7 +90,7 @@ class ToolCalls:
         self.received.append(call)
         return call
 
-    def _candidate(self, part: CallPart) -> ToolCall | None:
+    def _candidate(self, part: ToolCallPart) -> ToolCall | None:
         if part.id and part.id in self._latest:
             return self._latest.get((part.id, part.index)) or self._latest[part.id]
         if part.index is not None and (part.index in self._latest or part.id or part.name):
@@ -98,7 +98,7 @@ class ToolCalls:
         return self.received[-1] if self.received else None
 
 
-def _starts_another(call: ToolCall, part: CallPart) -> bool:
+def _starts_another(call: ToolCall, part: ToolCallPart) -> bool:
     """Neither field decides alone: ids can repeat (Ollama has 999) or be absent, and so can indexes."""
     other_id = bool(part.id and call.id) and part.id != call.id
     other_index = part.index != call.index

@@ -51,7 +51,7 @@ def has_wide_text(raw: bytes) -> bool:
     return not raw.isascii() or b"\\u" in raw
 
 
-def weight(raw: bytes, values: int, is_wide: bool | None = None) -> int:
+def memory_cost(raw: bytes, values: int, is_wide: bool | None = None) -> int:
     """What a parsed body counts for against `max_held_bytes`: its size, and more where it takes more."""
     is_wide = has_wide_text(raw) if is_wide is None else is_wide
     return len(raw) * (_WIDE_TEXT_FACTOR if is_wide else 1) + values * _BYTES_PER_VALUE

@@ -9,7 +9,7 @@ from proxy.core.codec import Json, dumps
 from proxy.core.errors import bad_request
 from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status, worst
 from proxy.core.fields import Fields, ListOf, Object, read_fields
-from proxy.core.values import weight
+from proxy.core.values import memory_cost
 from proxy.protocols.chat.request import ChatFields
 
 MOST_CONVERSATIONS = 1024
@@ -35,9 +35,9 @@ def split_batch(body: Json) -> tuple[ChatFields, list[list[Json]]]:
     return fields, conversations
 
 
-def weight_of_calls(body: Json, conversations: int, concurrency: int) -> int:
+def cost_of_calls(body: Json, conversations: int, concurrency: int) -> int:
     """What a batch counts for besides its body. Each running call has its own copy of the shared fields."""
-    shared = weight(dumps(body | {"messages": None}), len(body))
+    shared = memory_cost(dumps(body | {"messages": None}), len(body))
     return conversations * _BYTES_PER_CONVERSATION + min(conversations, concurrency) * (
         shared + _BYTES_PER_CALL
     )

@@ -33,7 +33,7 @@ class PastCall:
 
 
 @dataclass(slots=True)
-class _Turn:
+class _AssistantStep:
     """Everything that the assistant did at one go, and the results that it got."""
 
     reasoning: list[str] = field(default_factory=list)
@@ -93,8 +93,8 @@ class _Turn:
 class Conversation:
     def __init__(self) -> None:
         self._system: list[str] = []
-        self._entries: list[list[Json] | _Turn] = []  # A list is the content of a user message.
-        self._turn_of: dict[str, _Turn] = {}
+        self._entries: list[list[Json] | _AssistantStep] = []  # A list is the content of a user message.
+        self._turn_of: dict[str, _AssistantStep] = {}
 
     def add_system(self, parts: list[Json]) -> None:
         if self._entries or media_in(parts):
@@ -138,20 +138,20 @@ class Conversation:
 
     def _separate_messages(self, dialect: Dialect) -> Iterator[Json]:
         for entry in self._entries:
-            if isinstance(entry, _Turn):
+            if isinstance(entry, _AssistantStep):
                 yield from entry.messages(dialect)
             else:
                 yield {"role": "user", "content": entry}
 
-    def _last_turn(self) -> _Turn | None:
+    def _last_turn(self) -> _AssistantStep | None:
         last = self._entries[-1] if self._entries else None
-        return last if isinstance(last, _Turn) else None
+        return last if isinstance(last, _AssistantStep) else None
 
-    def _turn(self) -> _Turn:
+    def _turn(self) -> _AssistantStep:
         """The assistant's current turn. A result or a user message ends one."""
         turn = self._last_turn()
         if turn is None or turn.results:
-            turn = _Turn()
+            turn = _AssistantStep()
             self._entries.append(turn)
         return turn
 

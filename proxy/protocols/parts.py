@@ -10,7 +10,7 @@ from collections import defaultdict
 from collections.abc import Callable
 from typing import Literal, Protocol, TypeVar, cast
 
-from proxy.core.events import CallPart, Delta, Ending, Repeater
+from proxy.core.events import Delta, Ending, Repeater, ToolCallPart
 from proxy.core.tool_calls import ToolCall, ToolCalls, is_json
 from proxy.protocols.backend_state import StateCollector
 
@@ -75,15 +75,15 @@ class Parts:
             self._add_text("text", delta.text)
         if delta.refusal:
             self._add_text("refusal", delta.refusal)
-        for piece in delta.calls:
+        for piece in delta.tool_calls:
             self._add_to_call(piece)
 
     def repeater(self, delta: Delta) -> Repeater | None:
         """A shortcut for deltas that differ from the one just added only in their token, if one is safe."""
         if self.state.has_blocks(delta.message):
             return None
-        if delta.calls:
-            return self._call_repeater(delta.calls[0])
+        if delta.tool_calls:
+            return self._call_repeater(delta.tool_calls[0])
         if delta.reasoning and not self._shows_reasoning:
             return discard
         part = self._open.get("text" if delta.text else "reasoning")
@@ -116,7 +116,7 @@ class Parts:
         self.state.reasoning_comes_back |= kind == "reasoning"
         part.add("".join(self._blank.pop(kind)))
 
-    def _add_to_call(self, piece: CallPart) -> None:
+    def _add_to_call(self, piece: ToolCallPart) -> None:
         call = self._calls.add(piece)
         if part := self._call_parts.get(call):
             if piece.arguments:
@@ -124,7 +124,7 @@ class Parts:
         elif call.name and call.pieces:  # A name may come in pieces, and is whole once the arguments begin.
             self._start_waiting_calls()
 
-    def _call_repeater(self, piece: CallPart) -> Repeater | None:
+    def _call_repeater(self, piece: ToolCallPart) -> Repeater | None:
         call = self._calls.continued_by(piece)
         if call is None:
             return None

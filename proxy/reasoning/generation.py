@@ -3,10 +3,10 @@
     From      To        When
     TO_SEND   READING   the last call in the list has been sent
     READING   TO_SEND   the backend refused a field that thinkgate added, so the request goes without it
-    READING   HOLDING   a rule wants a cut, or a second call failed before the client saw any of it
-    HOLDING   TO_SEND   there is a form of second call to try
-    HOLDING   READING   there is none, so the reply runs on
-    HOLDING   ENDED     there is none, and the reply cannot or may not run on
+    READING   PAUSED   a rule wants a cut, or a second call failed before the client saw any of it
+    PAUSED   TO_SEND   there is a form of second call to try
+    PAUSED   READING   there is none, so the reply runs on
+    PAUSED   ENDED     there is none, and the reply cannot or may not run on
     READING   ENDED     the call is over
 
 A generation does no I/O. `drive` looks at its state and does what that asks for.
@@ -48,7 +48,7 @@ _BYTES_AROUND_A_TOKEN = 512  # the id, the model and the like, which every chunk
 class State(Enum):
     TO_SEND = auto()
     READING = auto()
-    HOLDING = auto()  # nothing is read or written until `resolve` is told which forms there are
+    PAUSED = auto()  # nothing is read or written until `resolve` is told which forms there are
     ENDED = auto()
 
 
@@ -67,7 +67,7 @@ class Generation:
         in memory. Both raise ApiError past a limit.
         """
         self._keep, self._kept = keep, 0
-        self._hold = hold if writer.holds_reply else None
+        self._hold = hold if writer.keeps_reply else None
         self._clock = clock
         self._writer = writer
         self._max_event_bytes = max_event_bytes
@@ -134,14 +134,14 @@ class Generation:
 
     def broke_off(self, error: ApiError) -> bytes:
         """The call broke off. That fails the reply, unless only the trailing usage was lost."""
-        if self.state is State.HOLDING:
+        if self.state is State.PAUSED:
             return self._end(error)
         if self.stopped:
             return b""
         return self._end_call(None if has_finished(self.call.reader, self.plan.choices) else error)
 
     def resolve(self, options: Options) -> bytes:
-        """Leave HOLDING: make the next call, or else run on or end."""
+        """Leave PAUSED: make the next call, or else run on or end."""
         if form := self._next_form(options):
             return self._continue_with(form)
         if self.call.error:
@@ -152,7 +152,7 @@ class Generation:
 
     @property
     def must_not_run_on(self) -> bool:
-        """While HOLDING: whether `strict_budget` forbids any more of this call's reasoning."""
+        """While PAUSED: whether `strict_budget` forbids any more of this call's reasoning."""
         over_budget = self.call.form is not None or (self._decision and self._decision.reason == "budget")
         return self.plan.is_strict and bool(over_budget)
 
@@ -189,7 +189,7 @@ class Generation:
             self._start(self.plan.without(blamed))
         elif error and call.on_trial and error.is_refusal:
             call.error = error
-            self._enter(State.HOLDING)
+            self._enter(State.PAUSED)
         else:
             return self._end(error)
         return b""
@@ -199,7 +199,7 @@ class Generation:
         call.error = error and error.bare()
         unsent = [] if error else call.withheld
         self._enter(State.ENDED)
-        return b"".join([self._writer.write(chunk) for chunk in (*unsent, *call.reader.held_back())])
+        return b"".join([self._writer.write(chunk) for chunk in (*unsent, *call.reader.withheld_text())])
 
     def _next_form(self, options: Options) -> Form | None:
         assert self._decision
@@ -269,7 +269,7 @@ class Generation:
         kept = len(self.call.parser.pending)
         for call in self.calls:
             for choice in call.reader.choices.values():
-                kept += choice.kept_size(holds_reply=self._hold is not None)
+                kept += choice.kept_size(keeps_reply=self._hold is not None)
         if kept - self._kept >= _KEPT_STEP_BYTES:
             self._keep(kept - self._kept)
             self._kept = kept
@@ -302,7 +302,7 @@ class Generation:
         if watch.rules and not chunk.whole:
             if decision := watch.judge(chunk):
                 self._decision, self.call.withheld = decision, [chunk]
-                self._enter(State.HOLDING)
+                self._enter(State.PAUSED)
                 return b""
             if self.plan.policy.cut_notice and watch.backend_just_cut and self.style.field:
                 out = self._mark_the_cut()
@@ -321,7 +321,7 @@ class Generation:
             return self._write(chunk)
         call.withheld.append(chunk)
         if call.reader.has_reasoned:
-            self._enter(State.HOLDING)
+            self._enter(State.PAUSED)
         elif call.has_shown_enough(chunk):
             withheld, call.withheld, call.on_trial = call.withheld, [], False
             for each in withheld:
@@ -333,7 +333,7 @@ class Generation:
         self._began = True
         self._remove_running_count(chunk)
         chunk.awaits_report = self.plan.budget is not None or self.call.form is not None
-        if self.on_first_token and any(d.reasoning.strip() or d.text or d.calls for d in chunk.deltas):
+        if self.on_first_token and any(d.reasoning.strip() or d.text or d.tool_calls for d in chunk.deltas):
             self.on_first_token(self)
             self.on_first_token = None
         out = self._writer.write(chunk)
@@ -364,7 +364,7 @@ def _size_to_hold(chunk: Chunk, payload: bytes) -> int:
         len(d.reasoning)
         + len(d.text)
         + len(d.refusal)
-        + sum(len(c.id + c.name + c.arguments) for c in d.calls)
+        + sum(len(c.id + c.name + c.arguments) for c in d.tool_calls)
         for d in chunk.deltas
     )
     return max(sum(texts), len(payload) - _BYTES_AROUND_A_TOKEN)

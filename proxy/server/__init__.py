@@ -1,1 +1,1 @@
-"""The HTTP server side: routes, the exchange with a backend, and the process."""
+"""The HTTP server side: routes, turns and the process."""

@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from proxy.config.settings import Settings
-from proxy.server.memory import HeldBytes
+from proxy.server.memory import Memory
 from proxy.server.runtime.drain import Drain
 from proxy.server.snapshot import Snapshot
 from proxy.store.opening import make_store, opened
@@ -26,7 +26,7 @@ class Gateway:
         self.metrics = Metrics()
         self.reporter = Reporter(self.metrics)
         self.drain = Drain()
-        self.held = HeldBytes()
+        self.memory = Memory()
         self.tracer: Tracer | None = None
         self._closing: set[asyncio.Task[None]] = set()
 

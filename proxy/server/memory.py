@@ -11,64 +11,66 @@ _OVERDRAFT = 1.125
 _BODIES_FOR_ONE_TURN = 8  # What a turn that is alone may hold, in bodies of the largest size.
 
 
-class Spare(Protocol):
+class Evictable(Protocol):
     """Something that is kept between requests, and given up when a request needs the room."""
 
     size: int
 
     def discard(self) -> None:
-        """Let go of it. This must call `HeldBytes.remove_spare`."""
+        """Let go of it. This must call `Memory.remove_evictable`."""
 
 
-class HeldBytes:
-    """The worker's total, and how much of that is spare."""
+class Memory:
+    """The worker's total, and how much of that could be evicted."""
 
     def __init__(self) -> None:
-        self.total = self.spare = 0
-        self._spares: OrderedDict[Spare, None] = OrderedDict()  # The one unused for longest comes first.
+        self.total = self.evictable = 0
+        self._evictables: OrderedDict[Evictable, None] = (
+            OrderedDict()
+        )  # The one unused for longest comes first.
 
-    def add_spare(self, spare: Spare) -> None:
-        self._spares[spare] = None
-        self.total += spare.size
-        self.spare += spare.size
+    def add_evictable(self, evictable: Evictable) -> None:
+        self._evictables[evictable] = None
+        self.total += evictable.size
+        self.evictable += evictable.size
 
-    def note_use(self, spare: Spare) -> None:
-        self._spares.move_to_end(spare)
+    def note_use(self, evictable: Evictable) -> None:
+        self._evictables.move_to_end(evictable)
 
-    def remove_spare(self, spare: Spare) -> None:
-        del self._spares[spare]
-        self.total -= spare.size
-        self.spare -= spare.size
+    def remove_evictable(self, evictable: Evictable) -> None:
+        del self._evictables[evictable]
+        self.total -= evictable.size
+        self.evictable -= evictable.size
 
     def trim_to(self, limit: int) -> None:
-        while self.total > limit and self._spares:
-            next(iter(self._spares)).discard()
+        while self.total > limit and self._evictables:
+            next(iter(self._evictables)).discard()
 
 
-class Holding:
+class Charges:
     """One turn's share of the total. It only grows, until the turn releases all of it."""
 
     __slots__ = ("_limit", "_most_reply", "_of_reply", "_own", "_worker")
 
-    def __init__(self, worker: HeldBytes, limit: int, most_reply: int) -> None:
+    def __init__(self, worker: Memory, limit: int, most_reply: int) -> None:
         self._worker, self._limit, self._most_reply = worker, limit, most_reply
         self._own = self._of_reply = 0
 
-    def add(self, size: int) -> None:
+    def request(self, size: int) -> None:
         """Count more of a request. Raises a 503 if there is no room now, and a 413 if there never is."""
         if self._own + size > (most := max(self._limit, _BODIES_FOR_ONE_TURN * self._most_reply)):
             message = f"Serving this request would take more than {most} bytes of memory."
             raise ApiError(413, message, code="request_too_large")
         self._take(size, self._limit)
 
-    def add_running(self, size: int) -> None:
+    def running(self, size: int) -> None:
         """Count more of what a running reply keeps. Raises a 503 if there is no room."""
         self._take(size, self._limit * _OVERDRAFT)
 
     def _take(self, size: int, room: float) -> None:
         """A turn that is alone may pass the limit, or it could never run."""
         worker = self._worker
-        needed = worker.total - worker.spare
+        needed = worker.total - worker.evictable
         if needed + size > room and needed > self._own:
             message = f"thinkgate is holding its limit of {self._limit} bytes of requests and replies."
             raise ApiError(503, message, code="max_held_bytes", retry_after="1")
@@ -76,12 +78,12 @@ class Holding:
         self._own += size
         worker.trim_to(self._limit)
 
-    def add_reply(self, size: int) -> None:
+    def reply(self, size: int) -> None:
         """Count more of a reply that has to be held until it ends."""
         self._of_reply += size
         if self._of_reply > self._most_reply:
             raise bad_gateway(f"The backend's reply is larger than {self._most_reply} bytes.")
-        self.add_running(size * _REPLY_FACTOR)
+        self.running(size * _REPLY_FACTOR)
 
     def release(self) -> None:
         self._worker.total -= self._own

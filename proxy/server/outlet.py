@@ -4,14 +4,14 @@ import asyncio
 from collections.abc import Callable
 from typing import Protocol
 
-from proxy.upstream.http.pump import Sink
+from proxy.upstream.http.pump import Outlet
 
 
 class ClientLeft(Exception):
     """The connection is closed, or must be. Nothing more can be said on it."""
 
 
-class Outlet(Sink, Protocol):
+class ClientOutlet(Outlet, Protocol):
     last_write: float  # on the event loop's clock
 
     @property
@@ -30,7 +30,7 @@ class Heartbeat:
 
     __slots__ = ("_interval", "_loop", "_make", "_outlet", "_timer")
 
-    def __init__(self, outlet: Outlet, make: Callable[[], bytes], interval: float) -> None:
+    def __init__(self, outlet: ClientOutlet, make: Callable[[], bytes], interval: float) -> None:
         self._outlet, self._make, self._interval = outlet, make, interval
         self._loop = asyncio.get_running_loop()
         self._timer = self._loop.call_later(interval, self._beat)

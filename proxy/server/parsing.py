@@ -5,16 +5,16 @@ import asyncio
 from proxy.config.settings import Settings
 from proxy.core.codec import Json, may_have_a_long_integer, read_request
 from proxy.core.errors import bad_request
-from proxy.core.values import MOST_VALUES, ValueCounter, depth_and_values, has_wide_text, weight
-from proxy.server.memory import Holding
+from proxy.core.values import MOST_VALUES, ValueCounter, depth_and_values, has_wide_text, memory_cost
+from proxy.server.memory import Charges
 
 SLICE_BYTES = 1024 * 1024
 
 _OVERLAP_BYTES = 32  # so that a number or an escape at the end of a slice is seen whole
 
 
-async def parse_request(raw: bytes, settings: Settings, holding: Holding) -> tuple[Json, bytes]:
-    """The body, and bytes that say the same. `holding` already counts the size of `raw`."""
+async def parse_request(raw: bytes, settings: Settings, charges: Charges) -> tuple[Json, bytes]:
+    """The body, and bytes that say the same. `charges` already counts the size of `raw`."""
     # Each value takes two bytes at the least, so a shorter body cannot have too many.
     if is_long := len(raw) >= 2 * MOST_VALUES:
         is_wide, has_long_integer = await _scan_in_slices(raw)
@@ -26,7 +26,7 @@ async def parse_request(raw: bytes, settings: Settings, holding: Holding) -> tup
     depth, values = depth_and_values(body, settings.max_nesting)
     if depth > settings.max_nesting:
         raise bad_request(f"The request body is nested more than {settings.max_nesting} levels deep.")
-    holding.add(weight(raw, values, is_wide) - len(raw))
+    charges.request(memory_cost(raw, values, is_wide) - len(raw))
     if is_long:
         await asyncio.sleep(0)  # and another before it is encoded again
     return body, plain

@@ -9,19 +9,19 @@ from multidict import CIMultiDict
 from proxy.config.policies import ClientKey
 from proxy.core.errors import ApiError, bad_request, own_fault
 from proxy.core.events import Outcome
-from proxy.core.values import ValueCounter, weight
+from proxy.core.values import ValueCounter, memory_cost
 from proxy.reasoning.reading.ending import failed
 from proxy.server import headers
 from proxy.server.gateway import Gateway
-from proxy.server.memory import Holding
-from proxy.server.outlet import ClientLeft, Heartbeat, Outlet
+from proxy.server.memory import Charges
+from proxy.server.outlet import ClientLeft, ClientOutlet, Heartbeat
 from proxy.server.runtime.drain import shutting_down
 from proxy.server.snapshot import Target
 from proxy.store.archive import Archive
 from proxy.telemetry.logs import log
 from proxy.telemetry.record import CLIENT_LEFT, Record
 from proxy.upstream.backend import CREDENTIALS, Headers
-from proxy.upstream.http.pump import Sink
+from proxy.upstream.http.pump import Outlet
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.sender import Caller
 
@@ -43,12 +43,12 @@ class Turn(ABC):
         self.record = Record(headers.request_id(given), route, method, path)
         self._cors = headers.cors(given, self.settings.cors_origins)
         self.reply_headers = CIMultiDict({headers.REQUEST_ID: self.record.request_id, **self._cors})
-        self.holding = Holding(gateway.held, self.settings.max_held_bytes, self.settings.max_body_bytes)
+        self.charges = Charges(gateway.memory, self.settings.max_held_bytes, self.settings.max_body_bytes)
         self.deadline = gateway.drain.deadline  # Every wait on a backend happens inside this.
         self._is_running = False
 
     @abstractmethod
-    def outlet(self, streams: bool) -> Outlet: ...
+    def outlet(self, streams: bool) -> ClientOutlet: ...
 
     @property
     def is_restricted(self) -> bool:
@@ -87,7 +87,7 @@ class Turn(ABC):
         record.note_sent(CLIENT_LEFT)
         for error in filter(None, (record.failure, *(each.ending.error for each in record.batch or ()))):
             error.bare()
-        self.holding.release()
+        self.charges.release()
         if self._is_running:
             self.gateway.drain.leave()
             self.snapshot.leave()
@@ -108,7 +108,7 @@ class Turn(ABC):
 
     def archive(self) -> Archive:
         owner = self.key.secret if self.key else next(iter(headers.credentials(self.client_headers)), "")
-        return Archive(self.gateway.store, owner, self.settings, self.hold_stored)
+        return Archive(self.gateway.store, owner, self.settings, self.charge_stored)
 
     def own_fault(self) -> ApiError:
         """Call this while handling an exception that is a bug in thinkgate."""
@@ -140,14 +140,14 @@ class Turn(ABC):
             self.query,
             self.deadline,
             self.adopt_headers,
-            self.holding.add_reply,
-            self.holding.add_running,
+            self.charges.reply,
+            self.charges.running,
         )
         return await Pipeline.on(target.upstream, caller, target.policy, translated=translated)
 
     async def deliver(
         self,
-        generate: Callable[[Sink], Awaitable[Outcome]],
+        generate: Callable[[Outlet], Awaitable[Outcome]],
         finish: Callable[[Outcome], bytes | Awaitable[bytes]],
         heartbeat: Callable[[], bytes] | None = None,
     ) -> None:
@@ -168,7 +168,9 @@ class Turn(ABC):
                 beating.stop()
         await outlet.finish(last)
 
-    async def _outcome_of(self, generate: Callable[[Sink], Awaitable[Outcome]], outlet: Outlet) -> Outcome:
+    async def _outcome_of(
+        self, generate: Callable[[Outlet], Awaitable[Outcome]], outlet: ClientOutlet
+    ) -> Outcome:
         """Whatever goes wrong once a stream has begun, the stream gets an ending."""
         try:
             return await generate(outlet)
@@ -178,8 +180,8 @@ class Turn(ABC):
             cause = error.bare() if isinstance(error, ApiError) else self.own_fault()
             return Outcome(failed(cause), self.record.upstream_id)
 
-    def hold_stored(self, raw: bytes) -> None:
+    def charge_stored(self, raw: bytes) -> None:
         """Count JSON text from an earlier turn, before it is parsed."""
         counter = ValueCounter()
         counter.feed(raw)
-        self.holding.add(weight(raw, counter.values))
+        self.charges.request(memory_cost(raw, counter.values))

@@ -20,15 +20,15 @@ _PATIENCE_S = 5
 
 
 class Archive:
-    """`hold` is given each stored text before it is parsed, and raises ApiError if there is no room."""
+    """`charge` is given each stored text before it is parsed, and raises ApiError if there is no room."""
 
     def __init__(
-        self, store: Store | None, credential: str, settings: Settings, hold: Callable[[bytes], None]
+        self, store: Store | None, credential: str, settings: Settings, charge: Callable[[bytes], None]
     ) -> None:
         self._store = store
         self._owner = hashlib.sha256(credential.encode(errors="surrogateescape")).hexdigest()
         self._settings = settings
-        self._hold = hold
+        self._charge = charge
 
     @property
     def keeps(self) -> bool:
@@ -90,7 +90,7 @@ class Archive:
             earlier = missing.partition(":")[2]
             raise no_previous(f"`{response_id}` continues `{earlier}`, which has expired or was deleted.")
         for _, turn in chain:
-            self._hold(turn)
+            self._charge(turn)
         return [item for _, turn in reversed(chain) for item in items_of(turn)]
 
     async def resolve(self, items: Sequence[Json]) -> list[Json]:
@@ -111,7 +111,7 @@ class Archive:
             if (size := size + len(copy)) > max_bytes:
                 message = f"The items that `input` refers to come to more than {max_bytes} bytes."
                 raise ApiError(413, message, code="request_too_large", param="input")
-            self._hold(copy)
+            self._charge(copy)
             resolved.append(known[wanted])
         return resolved
 
@@ -126,8 +126,8 @@ class Archive:
         if self._store is None or not is_response_id(response_id):
             return None
         if entry := await _available(self._store.load(self._key(response_id), time.time())):
-            self._hold(entry.items)
-            self._hold(entry.response)
+            self._charge(entry.items)
+            self._charge(entry.response)
         return entry
 
 

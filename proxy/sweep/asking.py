@@ -12,7 +12,7 @@ from proxy.reasoning.planning.plan import Plan
 from proxy.sweep.replay import ReplayLink, replay_counter
 from proxy.sweep.reply import Reply
 from proxy.sweep.transcript import Transcript
-from proxy.upstream.http.response import NO_SINK
+from proxy.upstream.http.response import NO_OUTLET
 from proxy.upstream.link import BackendLink
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import Upstream
@@ -56,5 +56,5 @@ class Asker:
         upstream, transcript = self._upstream, Transcript()
         count_chunk = upstream.counter.count_chunk
         generation = Generation(plan, transcript, upstream.backend.settings.max_event_bytes, count_chunk)
-        outcome = await drive(generation, BackendLink(upstream, self._caller, plan, NO_SINK))
+        outcome = await drive(generation, BackendLink(upstream, self._caller, plan, NO_OUTLET))
         return transcript.reply(generation, outcome, replayed=False)

@@ -8,7 +8,7 @@ from proxy.reasoning.generation import Generation
 from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.watching.watch import ChunkCounter
 from proxy.sweep.reply import Reply
-from proxy.upstream.http.response import NO_SINK
+from proxy.upstream.http.response import NO_OUTLET
 from proxy.upstream.link import BackendLink
 from proxy.upstream.routing import Upstream
 from proxy.upstream.sender import Caller
@@ -18,7 +18,7 @@ class ReplayLink(BackendLink):
     """Its first call reaches no backend, and streams the saved reasoning. Any call after a cut is real."""
 
     def __init__(self, upstream: Upstream, caller: Caller, plan: Plan, long_run: Reply) -> None:
-        super().__init__(upstream, caller, plan, NO_SINK)
+        super().__init__(upstream, caller, plan, NO_OUTLET)
         self._frames = _frames(long_run, plan)
         self._calls_begun = 0
 

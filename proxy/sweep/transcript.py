@@ -13,7 +13,7 @@ from proxy.sweep.reply import Reply
 class Transcript:
     """A writer that keeps the text and sends nothing."""
 
-    holds_reply = True
+    keeps_reply = True
 
     def __init__(self) -> None:
         self._reasoning: list[str] = []

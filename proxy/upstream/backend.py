@@ -15,7 +15,7 @@ from proxy.dialects.known import DIALECTS, by_host
 from proxy.upstream.address import Address
 from proxy.upstream.http.pool import Body, Pool
 from proxy.upstream.http.pump import went_silent
-from proxy.upstream.http.response import Reply
+from proxy.upstream.http.response import BackendResponse
 
 Headers = CIMultiDict[str]
 
@@ -52,7 +52,7 @@ class Backend:
 
     async def send(
         self, method: str, path: str, headers: Headers, body: Body, *, reuse: bool = True, decode: bool = True
-    ) -> Reply:
+    ) -> BackendResponse:
         """Send a request and wait for the reply's headers. `path` is already percent-encoded."""
         target = self.address.of(path)
         if self.options.key:
@@ -86,7 +86,7 @@ class Backend:
             self._is_up = True
             return reply
 
-    async def raise_for_status(self, reply: Reply) -> None:
+    async def raise_for_status(self, reply: BackendResponse) -> None:
         if not 200 <= reply.status < 300:
             with reply:
                 body = await reply.read_start(_LONGEST_ERROR_BYTES, self.settings.idle_timeout)
@@ -133,7 +133,7 @@ class Backend:
             headers["Authorization"] = f"Bearer {key}"
         return headers
 
-    def _error_of(self, reply: Reply, body: bytes) -> ApiError:
+    def _error_of(self, reply: BackendResponse, body: bytes) -> ApiError:
         key = self.options.key and self.options.key.get_secret_value()
         # A backend may quote the key that it refuses, and that one is not the client's to see.
         said = body.replace(key.encode(), b"***") if key and reply.status in (401, 403) else body

@@ -9,17 +9,17 @@ from proxy.reasoning.continuing.continuation import Options, pause_before_second
 from proxy.reasoning.continuing.probing import Subject
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.planning.plan import Plan
-from proxy.upstream.http.pump import Sink
+from proxy.upstream.http.pump import Outlet
 from proxy.upstream.learning.probes import silent_context
 from proxy.upstream.routing import Upstream
-from proxy.upstream.sender import Caller, Line
+from proxy.upstream.sender import Caller, Sender
 
 
-class BackendLink(Line):
+class BackendLink(Sender):
     def __init__(
-        self, upstream: Upstream, caller: Caller, plan: Plan, sink: Sink, raw: bytes | None = None
+        self, upstream: Upstream, caller: Caller, plan: Plan, outlet: Outlet, raw: bytes | None = None
     ) -> None:
-        super().__init__(upstream.backend, caller, CHAT_PATH, plan, sink, raw)
+        super().__init__(upstream.backend, caller, CHAT_PATH, plan, outlet, raw)
         self._upstream = upstream
 
     async def read(self, generation: Generation) -> None:

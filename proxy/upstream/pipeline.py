@@ -9,11 +9,11 @@ from proxy.reasoning.drive import drive
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.reasoning.planning.plan import Plan, make_plan, native_plan
-from proxy.upstream.http.pump import Sink
-from proxy.upstream.http.response import NO_SINK
+from proxy.upstream.http.pump import Outlet
+from proxy.upstream.http.response import NO_OUTLET
 from proxy.upstream.link import BackendLink
 from proxy.upstream.routing import Upstream
-from proxy.upstream.sender import Caller, Line
+from proxy.upstream.sender import Caller, Sender
 
 
 class Pipeline:
@@ -64,15 +64,15 @@ class Pipeline:
         return plan
 
     async def run(
-        self, request: Json, writer: Writer, sink: Sink = NO_SINK, raw: bytes | None = None
+        self, request: Json, writer: Writer, outlet: Outlet = NO_OUTLET, raw: bytes | None = None
     ) -> Outcome:
         """Generate one reply. `raw` is the request's own bytes. A backend's failure is in the outcome."""
         upstream, caller, plan = self.upstream, self.caller, self.plan(request)
         most = upstream.backend.settings.max_event_bytes
         generation = Generation(
-            plan, writer, most, upstream.counter.count_chunk, caller.hold, keep=caller.keep
+            plan, writer, most, upstream.counter.count_chunk, caller.charge_reply, keep=caller.charge_running
         )
-        outcome = await drive(generation, BackendLink(upstream, caller, plan, sink, raw))
+        outcome = await drive(generation, BackendLink(upstream, caller, plan, outlet, raw))
         if outcome.upstream_id or not outcome.ending.error:
             self.learn(CHAT_PATH, plan, generation.plan)
         return outcome
@@ -82,8 +82,8 @@ class Pipeline:
         refused = self.upstream.refusals.of(path, request["model"])
         return native_plan(request, self.dialect, self.policy, refused)
 
-    def line(self, path: str, plan: Plan, sink: Sink) -> Line:
-        return Line(self.upstream.backend, self.caller, path, plan, sink)
+    def sender(self, path: str, plan: Plan, outlet: Outlet) -> Sender:
+        return Sender(self.upstream.backend, self.caller, path, plan, outlet)
 
     def learn(self, path: str, first: Plan, accepted: Plan) -> None:
         self.upstream.refusals.learn(path, first, accepted)

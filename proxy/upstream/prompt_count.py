@@ -68,7 +68,10 @@ async def _post(pipeline: Pipeline, path: str, body: Json) -> Json:
     settings = backend.settings
     with caller.deadline, await backend.send("POST", path, caller.headers, dumps_for_backend(body)) as reply:
         await backend.raise_for_status(reply)
-        return object_in(await reply.read(settings.max_body_bytes, settings.idle_timeout, caller.hold)) or {}
+        return (
+            object_in(await reply.read(settings.max_body_bytes, settings.idle_timeout, caller.charge_reply))
+            or {}
+        )
 
 
 def _has_media(body: Json) -> bool:

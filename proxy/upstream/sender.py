@@ -11,8 +11,8 @@ from proxy.core.errors import ApiError
 from proxy.reasoning.planning.plan import Plan
 from proxy.telemetry.record import Record
 from proxy.upstream.backend import Backend, Headers
-from proxy.upstream.http.pump import Reader, Sink
-from proxy.upstream.http.response import Reply
+from proxy.upstream.http.pump import Outlet, Reader
+from proxy.upstream.http.response import BackendResponse
 
 if TYPE_CHECKING:
     from proxy.telemetry.spans import CallSpan
@@ -29,9 +29,9 @@ class Caller:
     deadline: contextlib.AbstractContextManager[None] = field(default_factory=contextlib.nullcontext)
     adopt_headers: Callable[[Mapping[str, str]], None] = lambda _: None
     # Told the size of each further piece of a reply that must be held. It raises ApiError past a limit.
-    hold: Callable[[int], None] = lambda _: None
+    charge_reply: Callable[[int], None] = lambda _: None
     # The same, for what reading any stream keeps in memory.
-    keep: Callable[[int], None] = lambda _: None
+    charge_running: Callable[[int], None] = lambda _: None
 
 
 class ReplyReader(Reader, Protocol):
@@ -48,15 +48,21 @@ class ReplyReader(Reader, Protocol):
         """Take a reply that came as one JSON body."""
 
 
-class Line:
+class Sender:
     """One call at a time. `raw` is the client's own bytes, for a request that needed no change."""
 
     def __init__(
-        self, backend: Backend, caller: Caller, path: str, plan: Plan, sink: Sink, raw: bytes | None = None
+        self,
+        backend: Backend,
+        caller: Caller,
+        path: str,
+        plan: Plan,
+        outlet: Outlet,
+        raw: bytes | None = None,
     ) -> None:
         self._backend, self._caller, self._path = backend, caller, path
-        self._plan, self._sink, self._raw = plan, sink, raw
-        self._reply: Reply | None = None
+        self._plan, self._outlet, self._raw = plan, outlet, raw
+        self._reply: BackendResponse | None = None
         self._streams = False
         self._pause = 0.0  # seconds between hanging up on one call and sending the next
         self._span: CallSpan | None = None
@@ -87,9 +93,11 @@ class Line:
         try:
             with caller.deadline:
                 if not reply.is_event_stream(self._streams):
-                    whole = await reply.read(settings.max_body_bytes, settings.idle_timeout, caller.hold)
+                    whole = await reply.read(
+                        settings.max_body_bytes, settings.idle_timeout, caller.charge_reply
+                    )
                     return self.write(reader.feed_whole(whole))
-                await reply.pump(reader, self._sink, settings.idle_timeout)
+                await reply.pump(reader, self._outlet, settings.idle_timeout)
             if not reader.stopped:
                 self.write(reader.feed_end())
             elif reader.saw_done:
@@ -108,7 +116,7 @@ class Line:
 
     def write(self, data: bytes) -> None:
         if data:
-            self._sink.write(data)
+            self._outlet.write(data)
 
     def _note_failure(self, error: ApiError) -> None:
         if self._span:

@@ -5,7 +5,7 @@ import re
 
 from hypothesis import strategies as st
 
-from proxy.core.events import CallPart, Chunk, Delta
+from proxy.core.events import Chunk, Delta, ToolCallPart
 from proxy.dialects.known import DIALECTS
 from proxy.protocols.messages.request import read_message_request, translate
 from tests.support.wire import HI, call, chunk, sse, usage, usage_chunk
@@ -59,7 +59,7 @@ def token_chunk(kind, token):
     if isinstance(kind, str):
         delta = Delta(0, {}, {"content" if kind == "text" else kind: token}, **{kind: token})
     else:
-        delta = Delta(0, {}, {}, calls=[CallPart(*kind, token, {})])
+        delta = Delta(0, {}, {}, tool_calls=[ToolCallPart(*kind, token, {})])
     return Chunk({}, None, [delta])
 
 

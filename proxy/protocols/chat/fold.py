@@ -36,7 +36,7 @@ class _Choice:
         for name in lists:
             for entry in filter(lambda entry: isinstance(entry, dict), delta.message[name]):
                 self.blocks.setdefault(name, Blocks()).add(entry, may_continue=True)
-        for part in delta.calls:
+        for part in delta.tool_calls:
             self.tool_calls.add(part)
 
     def whole(self, index: int) -> Json:
@@ -49,7 +49,7 @@ class _Choice:
 
 
 class ChatFold:
-    holds_reply = True
+    keeps_reply = True
 
     def __init__(self, hides_reasoning: bool, shown_model: str | None = None) -> None:
         self._shown_model = shown_model
@@ -88,8 +88,8 @@ class ChatFold:
         )
         if adds_more or (chunk.count_key != "usage" and chunk.count_key in chunk.body):
             return None
-        if delta.calls:
-            call = choice.tool_calls.continued_by(delta.calls[0])
+        if delta.tool_calls:
+            call = choice.tool_calls.continued_by(delta.tool_calls[0])
             return collector(call.pieces) if call else None
         if self._hides and delta.reasoning:
             return discard

@@ -11,7 +11,7 @@ _CHUNK = "chat.completion.chunk"
 
 
 class ChatStream:
-    holds_reply = False
+    keeps_reply = False
 
     def __init__(self, fields: ChatFields, terminal_event: bool, shown_model: str | None = None) -> None:
         self._shown_model = shown_model
@@ -25,7 +25,7 @@ class ChatStream:
         self._keepalive = Keepalive()
         self._latest = b""  # what the last chunk became
         self._first: Json = {}
-        self._held: Chunk | None = None  # it may have the final usage, which may need repair
+        self._withheld: Chunk | None = None  # it may have the final usage, which may need repair
         self._sent_usage: Json | None = None
 
     def write(self, chunk: Chunk) -> bytes:
@@ -43,7 +43,7 @@ class ChatStream:
         finishes = any(delta.finish for delta in chunk.deltas)
         self._has_finished = self._has_finished or finishes
         is_last = finishes and chunk.awaits_report and not self._wants_usage
-        if chunk.usage is None and self._held is None and not chunk.whole and not is_last:
+        if chunk.usage is None and self._withheld is None and not chunk.whole and not is_last:
             return chunk.raw or frame(chunk.body)
         return self._write_around_usage(chunk, is_last)
 
@@ -52,8 +52,8 @@ class ChatStream:
         return raw
 
     def repeater(self, chunk: Chunk) -> Repeater | None:
-        # What this chunk became is a pattern only if no other chunk is held, or went out with it.
-        if self._held or self._latest.count(b"\n\n") > 1:
+        # What this chunk became is a pattern only if no other chunk is withheld, or went out with it.
+        if self._withheld or self._latest.count(b"\n\n") > 1:
             return None
         count_key = chunk.count_key if chunk.count_key in chunk.body else None
         if self._hides and chunk.deltas[0].reasoning:
@@ -101,16 +101,16 @@ class ChatStream:
                 return b""
 
         out = b""
-        # A held chunk of usage alone stays last, since clients forget the usage if another follows it.
-        if (held := self._held) and held.deltas:
+        # A withheld chunk of usage alone stays last, since clients forget the usage if another follows it.
+        if (withheld := self._withheld) and withheld.deltas:
             if not self._wants_running_usage:
-                for holder in _usage_holders(held):
+                for holder in _usage_holders(withheld):
                     del holder["usage"]
-                    held.raw = None
-            out, self._held = self._encode(held), None
+                    withheld.raw = None
+            out, self._withheld = self._encode(withheld), None
         has_ended = chunk.deltas == [] or self._has_finished or not self._wants_running_usage
         if is_last or (may_be_final and has_ended and _usage_holders(chunk)):
-            self._held = chunk
+            self._withheld = chunk
             return out
         return out + self._encode(chunk)
 
@@ -121,14 +121,14 @@ class ChatStream:
 
     def _final_usage(self, outcome: Outcome) -> bytes:
         report = {"thinkgate": outcome.report()} if outcome.intervened else {}
-        if held := self._held:
+        if withheld := self._withheld:
             if not self._wants_usage:
-                return frame(held.body | report) if outcome.cut else self._encode(held)
-            if outcome.usage and (report or outcome.usage != held.usage):
-                for holder in _usage_holders(held):
+                return frame(withheld.body | report) if outcome.cut else self._encode(withheld)
+            if outcome.usage and (report or outcome.usage != withheld.usage):
+                for holder in _usage_holders(withheld):
                     holder["usage"] = outcome.usage
-                return frame(held.body | report)
-            return self._encode(held)
+                return frame(withheld.body | report)
+            return self._encode(withheld)
         if not (self._wants_usage and outcome.usage) or (outcome.usage == self._sent_usage and not report):
             return b""
         head = identity(self._first)
@@ -149,5 +149,5 @@ def _restate_as_chunk(chunk: Chunk) -> None:
     for delta in chunk.deltas:
         delta.choice.pop("message", None)
         delta.choice["delta"] = delta.message
-        for part in delta.calls:
+        for part in delta.tool_calls:
             part.raw["index"] = part.index

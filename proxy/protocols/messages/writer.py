@@ -22,7 +22,7 @@ _STOP_STRING_FIELDS = ("stop_reason", "matched_stop")
 
 
 class MessageWriter:
-    holds_reply = True
+    keeps_reply = True
 
     def __init__(self, fields: MessageFields) -> None:
         message = new_message(fields.model)

@@ -37,7 +37,7 @@ def summary_request(body: Json, items: Sequence[Json], dialect: Dialect, max_bud
 class SummaryWriter:
     """Keeps the text of a reply, and sends the client nothing."""
 
-    holds_reply = True
+    keeps_reply = True
 
     def __init__(self) -> None:
         self._pieces: list[str] = []
@@ -50,7 +50,7 @@ class SummaryWriter:
     def write(self, chunk: Chunk) -> bytes:
         for delta in chunk.deltas:
             self._pieces.append(delta.text)
-            self._did_something_else |= bool(delta.calls or delta.refusal)
+            self._did_something_else |= bool(delta.tool_calls or delta.refusal)
         return b""
 
     def comment(self, raw: bytes) -> bytes:

@@ -19,7 +19,7 @@ from proxy.protocols.responses.tools import Toolbox
 
 
 class ResponseWriter:
-    holds_reply = True
+    keeps_reply = True
 
     def __init__(
         self,

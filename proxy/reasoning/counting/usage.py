@@ -86,7 +86,7 @@ class ReasoningCount:
         for choice in choices:
             thought.extend(choice.thought)
             answer.extend(choice.answer)
-            calls.extend(choice.calls)
+            calls.extend(choice.tool_text)
         return reasoning_share(count_at(self._usage or {}, "completion_tokens") or 0, thought, answer, calls)
 
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, field
 
-from proxy.core.events import REASONING_FIELDS, CallPart
+from proxy.core.events import REASONING_FIELDS, ToolCallPart
 from proxy.core.tool_calls import ToolCalls, is_json
 from proxy.reasoning.estimate import Span
 from proxy.reasoning.think_tags import TagSpotter, ThinkSplitter
@@ -23,7 +23,7 @@ class Choice:
     has_reasoned: bool = False  # in more than whitespace
     thought: Span = field(default_factory=Span)
     answer: Span = field(default_factory=Span)
-    calls: Span = field(default_factory=Span)
+    tool_text: Span = field(default_factory=Span)
     tool_calls: ToolCalls | None = None
     closing: str = ""  # ends the inline think block, as far as the recorded chunks have opened one
     finishes: set[str] = field(default_factory=set)  # Dynamo can send two
@@ -40,12 +40,12 @@ class Choice:
         calls = self.tool_calls.received if self.tool_calls else []
         return any(not is_json(call.arguments or ("" if call is calls[-1] else "{}")) for call in calls)
 
-    def kept_size(self, *, holds_reply: bool) -> int:
+    def kept_size(self, *, keeps_reply: bool) -> int:
         """What it counts for against `max_held_bytes`. The text of a held reply is counted elsewhere."""
-        if holds_reply:
-            return (self.thought.chunks + self.answer.chunks + self.calls.chunks) * _BYTES_PER_PIECE
-        pieces = len(self.reasoning) + min(self.calls.chunks, MOST_KEPT)
-        return pieces * _BYTES_PER_PIECE + min(self.thought.chars + self.calls.chars, 2 * MOST_KEPT)
+        if keeps_reply:
+            return (self.thought.chunks + self.answer.chunks + self.tool_text.chunks) * _BYTES_PER_PIECE
+        pieces = len(self.reasoning) + min(self.tool_text.chunks, MOST_KEPT)
+        return pieces * _BYTES_PER_PIECE + min(self.thought.chars + self.tool_text.chars, 2 * MOST_KEPT)
 
     def add_reasoning(self, pieces: list[str]) -> None:
         if self.thought.chars < MOST_KEPT:
@@ -58,13 +58,13 @@ class Choice:
         if self.spotter:
             self.spotter.feed("".join(pieces))
 
-    def add_to_call(self, part: CallPart) -> None:
-        if self.calls.chars < MOST_KEPT:
+    def add_to_call(self, part: ToolCallPart) -> None:
+        if self.tool_text.chars < MOST_KEPT:
             self.tool_calls = self.tool_calls or ToolCalls()
             self.tool_calls.add(part)
-        self.calls.add([part.name + part.arguments])
+        self.tool_text.add([part.name + part.arguments])
 
-    def once(self, in_field: str, field_name: str | None, in_tags: str) -> str:
+    def without_echo(self, in_field: str, field_name: str | None, in_tags: str) -> str:
         """The reasoning of one chunk, less what only repeats in one place what came in the other."""
         if not self.has_reasoned and (in_field or in_tags):
             self.source = field_name if in_field.strip() or not in_tags else INLINE

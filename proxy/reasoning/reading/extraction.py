@@ -4,7 +4,7 @@ from typing import Any
 
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import ApiError, bad_gateway
-from proxy.core.events import BLOCK_FIELDS, REASONING_FIELDS, CallPart
+from proxy.core.events import BLOCK_FIELDS, REASONING_FIELDS, ToolCallPart
 
 
 def reasoning_in(message: Json, source: str | None) -> tuple[str, str | None]:
@@ -39,7 +39,7 @@ def text_of(value: Any, name: str) -> str:
     raise misshapen(name)
 
 
-def call_parts(calls: Any, whole: bool) -> list[CallPart]:
+def call_parts(calls: Any, whole: bool) -> list[ToolCallPart]:
     if not isinstance(calls, list):
         raise misshapen("tool_calls")
     parts = []
@@ -51,7 +51,7 @@ def call_parts(calls: Any, whole: bool) -> list[CallPart]:
         if not isinstance(arguments, str):
             arguments = "" if arguments is None else dumps(arguments).decode()
         name, call_id = str(function.get("name") or ""), str(call.get("id") or "")
-        parts.append(CallPart(index if isinstance(index, int) else None, call_id, name, arguments, call))
+        parts.append(ToolCallPart(index if isinstance(index, int) else None, call_id, name, arguments, call))
     return parts
 
 

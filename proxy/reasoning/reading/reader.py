@@ -50,7 +50,7 @@ class CallReader:
 
     @property
     def has_answered(self) -> bool:
-        return any(choice.answer.chunks or choice.calls.chunks for choice in self.choices.values())
+        return any(choice.answer.chunks or choice.tool_text.chunks for choice in self.choices.values())
 
     @property
     def has_tag_in_answer(self) -> bool:
@@ -63,7 +63,7 @@ class CallReader:
 
     def estimated_tokens(self) -> int:
         """The tokens of a call that broke off before its usage. Each chunk is taken for one."""
-        return sum(c.thought.chunks + c.answer.chunks + c.calls.chunks for c in self.choices.values())
+        return sum(c.thought.chunks + c.answer.chunks + c.tool_text.chunks for c in self.choices.values())
 
     def ending_the_thought(self, notice: str | None) -> Iterator[Chunk]:
         """The chunks that mark a cut: the notice, and the closing tag of a block in the content."""
@@ -100,7 +100,7 @@ class CallReader:
                 choice.add_reasoning([delta.reasoning])
             if delta.text:
                 choice.add_answer([delta.text])
-            for part in delta.calls:
+            for part in delta.tool_calls:
                 choice.add_to_call(part)
             if delta.finish:
                 # OpenRouter may say `stop`, and give the provider's own word beside it.
@@ -116,9 +116,9 @@ class CallReader:
             return None
         choice, message = self.choices[delta.index], delta.message
         filled = [name for name, value in message.items() if value and name != "role"]
-        if filled == ["tool_calls"] and len(delta.calls) == 1 and choice.splitter.finished:
-            arguments = delta.calls[0].arguments
-            continues = choice.tool_calls and choice.tool_calls.continued_by(delta.calls[0])
+        if filled == ["tool_calls"] and len(delta.tool_calls) == 1 and choice.splitter.finished:
+            arguments = delta.tool_calls[0].arguments
+            continues = choice.tool_calls and choice.tool_calls.continued_by(delta.tool_calls[0])
             return (
                 (("tool_calls", 0, "function", "arguments"), arguments) if arguments and continues else None
             )
@@ -144,9 +144,9 @@ class CallReader:
             choice.add_answer(tokens)
         else:
             for token in tokens:
-                choice.add_to_call(replace(delta.calls[0], arguments=token))
+                choice.add_to_call(replace(delta.tool_calls[0], arguments=token))
 
-    def held_back(self) -> Iterator[Chunk]:
+    def withheld_text(self) -> Iterator[Chunk]:
         """What might have become a tag, had the call not broken off."""
         for index, choice in self.choices.items():
             stray = self._stray_tag
@@ -178,18 +178,18 @@ class CallReader:
         if refusal := message.get("refusal"):
             delta.refusal = text_of(refusal, "refusal")
         if calls := message.get("tool_calls"):
-            delta.calls = call_parts(calls, chunk.whole)
+            delta.tool_calls = call_parts(calls, chunk.whole)
         in_tags = ""
         if not choice.splitter.finished and (delta.text or finish or calls):
             self._drop_stray_tag(delta, chunk)
             in_tags, delta.text = choice.splitter.feed(delta.text, bool(finish or calls))
         if in_field or in_tags:
-            delta.reasoning = choice.once(in_field, field_name, in_tags)
+            delta.reasoning = choice.without_echo(in_field, field_name, in_tags)
         return delta
 
     def _drop_stray_tag(self, delta: Delta, chunk: Chunk) -> None:
         if (stray := self._stray_tag) and stray.found is None:
-            content = stray.feed(delta.text, bool(delta.finish or delta.calls))
+            content = stray.feed(delta.text, bool(delta.finish or delta.tool_calls))
             if content != delta.text:
                 delta.message["content"] = delta.text = content
                 delta.choice["message" if chunk.whole else "delta"] = delta.message

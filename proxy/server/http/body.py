@@ -13,7 +13,7 @@ from aiohttp import web
 
 from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_request
-from proxy.server.memory import Holding
+from proxy.server.memory import Charges
 from proxy.server.parsing import SLICE_BYTES
 
 if sys.version_info >= (3, 14):
@@ -47,17 +47,17 @@ async def body_pieces(request: web.Request, settings: Settings) -> AsyncGenerato
         raise bad_request("The request body is cut short, or its chunks are malformed.") from None
 
 
-async def read_encoded(request: web.Request, settings: Settings, holding: Holding) -> bytes:
+async def read_encoded(request: web.Request, settings: Settings, charges: Charges) -> bytes:
     content = request.content
     if content.is_eof() and not content.exception():  # a small body has arrived with its headers
         raw = content.read_nowait()
         check_length(len(raw), settings)
-        holding.add(len(raw))
+        charges.request(len(raw))
         return raw
-    return await _gather(body_pieces(request, settings), holding)
+    return await _gather(body_pieces(request, settings), charges)
 
 
-async def decode(raw: bytes, request: web.Request, settings: Settings, holding: Holding) -> bytes:
+async def decode(raw: bytes, request: web.Request, settings: Settings, charges: Charges) -> bytes:
     coding = request.headers.get("Content-Encoding", "identity").lower()
     if coding == "identity":
         return raw
@@ -65,7 +65,7 @@ async def decode(raw: bytes, request: web.Request, settings: Settings, holding: 
         raise ApiError(415, f"Content-Encoding `{coding}` is not supported: use gzip or zstd.")
     # A decoder has buffers that no limit counts, so only one runs at a time.
     async with _DECODERS.setdefault(asyncio.get_running_loop(), asyncio.Lock()):
-        return await _gather(_decoded_pieces(raw, coding, settings), holding)
+        return await _gather(_decoded_pieces(raw, coding, settings), charges)
 
 
 async def _decoded_pieces(raw: bytes, coding: str, settings: Settings) -> AsyncGenerator[bytes]:
@@ -80,10 +80,10 @@ async def _decoded_pieces(raw: bytes, coding: str, settings: Settings) -> AsyncG
         raise bad_request(f"The request body is not valid {coding}.") from None
 
 
-async def _gather(pieces: AsyncGenerator[bytes], holding: Holding) -> bytes:
+async def _gather(pieces: AsyncGenerator[bytes], charges: Charges) -> bytes:
     whole = io.BytesIO()  # unlike a join, it gives its bytes back with no second copy
     async with contextlib.aclosing(pieces):
         async for piece in pieces:
-            holding.add(len(piece))
+            charges.request(len(piece))
             whole.write(piece)
     return whole.getvalue()

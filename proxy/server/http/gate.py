@@ -12,10 +12,10 @@ from proxy.core.errors import ApiError
 from proxy.server import headers
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import check_length
-from proxy.server.http.turn import Exchange
+from proxy.server.http.turn import HttpTurn
 from proxy.server.outlet import ClientLeft
 
-Route = Callable[[Exchange], Awaitable[None]]
+Route = Callable[[HttpTurn], Awaitable[None]]
 # A protocol's body and status for an error, given the request's id.
 ErrorShape = Callable[[ApiError, str], tuple[Json, int]]
 
@@ -28,20 +28,20 @@ def _openai_shape(error: ApiError, request_id: str) -> tuple[Json, int]:
 
 def gated(gateway: Gateway, name: str, route: Route, shape: ErrorShape = _openai_shape) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
-        exchange = Exchange(request, gateway, name)
+        turn = HttpTurn(request, gateway, name)
         task = asyncio.current_task()
         assert task
         # aiohttp writes a whole reply after this returns, but in the same task.
-        task.add_done_callback(lambda _: _close(exchange, task))
+        task.add_done_callback(lambda _: _close(turn, task))
         if request.transport:
             request.transport.set_write_buffer_limits(0)  # so that it is paused until all is sent
         head_bytes = headers.size_of(request.raw_headers)
-        await _answer(exchange, route, shape, head_bytes)
-        assert exchange.response is not None
+        await _answer(turn, route, shape, head_bytes)
+        assert turn.response is not None
         # An idle connection keeps its last request's headers, which nothing would then count.
         if gateway.drain.begun or head_bytes > _LARGE_HEAD_BYTES:
-            exchange.response.force_close()
-        return exchange.response
+            turn.response.force_close()
+        return turn.response
 
     return handle
 
@@ -50,51 +50,51 @@ def operational(gateway: Gateway, route: Route) -> Handler:
     """Health checks and scrapes are answered even when thinkgate is full or draining, and are not logged."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        exchange = Exchange(request, gateway, "operational")
+        turn = HttpTurn(request, gateway, "operational")
         try:
-            await route(exchange)
+            await route(turn)
         except ApiError as error:
-            _refuse(exchange, error, _openai_shape)
-        assert exchange.response is not None
+            _refuse(turn, error, _openai_shape)
+        assert turn.response is not None
         if headers.size_of(request.raw_headers) > _LARGE_HEAD_BYTES:
-            exchange.response.force_close()
-        return exchange.response
+            turn.response.force_close()
+        return turn.response
 
     return handle
 
 
-def _close(exchange: Exchange, task: asyncio.Task[Any]) -> None:
+def _close(turn: HttpTurn, task: asyncio.Task[Any]) -> None:
     # An embedding program's middleware may have sent a reply of its own in place of this one.
-    if exchange.response is not None and exchange.request.transport and not task.cancelled():
-        exchange.record.note_sent(exchange.response.status)
-    exchange.close()
+    if turn.response is not None and turn.request.transport and not task.cancelled():
+        turn.record.note_sent(turn.response.status)
+    turn.close()
 
 
-async def _answer(exchange: Exchange, route: Route, shape: ErrorShape, head_bytes: int) -> None:
-    if exchange.is_preflight:
-        exchange.response = web.Response(status=204, headers=exchange.reply_headers)
-        exchange.record.note_sent(204)
+async def _answer(turn: HttpTurn, route: Route, shape: ErrorShape, head_bytes: int) -> None:
+    if turn.is_preflight:
+        turn.response = web.Response(status=204, headers=turn.reply_headers)
+        turn.record.note_sent(204)
         return
     try:
-        exchange.admit()
-        check_length(exchange.request.content_length, exchange.settings)
+        turn.admit()
+        check_length(turn.request.content_length, turn.settings)
         if head_bytes > _LARGE_HEAD_BYTES:
-            exchange.holding.add(head_bytes)
-        await route(exchange)
+            turn.charges.request(head_bytes)
+        await route(turn)
     except ApiError as error:
-        _refuse(exchange, error.bare(), shape)
+        _refuse(turn, error.bare(), shape)
     except ClientLeft:
         raise asyncio.CancelledError from None
     except Exception:
-        fault = exchange.own_fault()
-        if exchange.request.writer.output_size:
+        fault = turn.own_fault()
+        if turn.request.writer.output_size:
             raise asyncio.CancelledError from None  # too late for a status, and a clean end would be a lie
-        _refuse(exchange, fault, shape)
+        _refuse(turn, fault, shape)
 
 
-def _refuse(exchange: Exchange, error: ApiError, shape: ErrorShape) -> None:
-    exchange.record.error = error
-    exchange.adopt_headers(error.headers)
+def _refuse(turn: HttpTurn, error: ApiError, shape: ErrorShape) -> None:
+    turn.record.error = error
+    turn.adopt_headers(error.headers)
     if error.retry_after:
-        exchange.reply_headers["Retry-After"] = error.retry_after
-    exchange.json(*shape(error, exchange.record.request_id))
+        turn.reply_headers["Retry-After"] = error.retry_after
+    turn.json(*shape(error, turn.record.request_id))

@@ -22,7 +22,7 @@ EVENT_STREAM = {
 _CHECKS_PER_TIMEOUT = 4
 
 
-class Patience:
+class ClientTimeout:
     """Waits for a client to read, and drops one that has read nothing for `timeout` seconds."""
 
     __slots__ = ("_protocol", "_record", "_timeout", "_timer")
@@ -59,18 +59,23 @@ class WholeResponse(web.Response):
     """A reply in one piece. aiohttp writes it after the handler has returned."""
 
     def __init__(
-        self, body: bytes, status: int, headers: Mapping[str, str], record: Record, patience: Patience
+        self,
+        body: bytes,
+        status: int,
+        headers: Mapping[str, str],
+        record: Record,
+        client_timeout: ClientTimeout,
     ) -> None:
         super().__init__(body=body, status=status, headers=headers)
-        self._record, self._patience = record, patience
+        self._record, self._client_timeout = record, client_timeout
 
     async def write_eof(self, data: bytes = b"") -> None:
-        await self._patience.wait(super().write_eof())
+        await self._client_timeout.wait(super().write_eof())
         self._record.note_sent(self.status)
         self._body = None  # aiohttp keeps the last response for as long as the connection idles
 
 
-class WholeBody:
+class BodyOutlet:
     """The outlet of a reply that does not stream. Only its end is written."""
 
     last_write, started, is_full = 0.0, False, False
@@ -88,12 +93,12 @@ class WholeBody:
         self._send(last)
 
 
-class Downstream:
+class StreamOutlet:
     """The outlet of a stream. The `headers`, of which later ones win, are read at the first write."""
 
     __slots__ = (
         *("_chunked", "_early", "_headers", "_loop", "_opening", "_owed"),
-        *("_patience", "_protocol", "_record", "_request", "_response", "last_write"),
+        *("_client_timeout", "_protocol", "_record", "_request", "_response", "last_write"),
     )
 
     def __init__(
@@ -102,10 +107,10 @@ class Downstream:
         response: web.StreamResponse,
         headers: Sequence[Mapping[str, str]],
         record: Record,
-        patience: Patience,
+        client_timeout: ClientTimeout,
     ) -> None:
         self._request, self._response, self._headers = request, response, headers
-        self._record, self._patience = record, patience
+        self._record, self._client_timeout = record, client_timeout
         self._protocol = request.protocol
         self._loop = asyncio.get_running_loop()
         self._opening: asyncio.Task[None] | None = None
@@ -167,7 +172,7 @@ class Downstream:
 
     async def _wait_on_client(self, sending: Awaitable[None]) -> None:
         try:
-            await self._patience.wait(sending)
+            await self._client_timeout.wait(sending)
         except ConnectionError:
             self._abort()
             raise ClientLeft from None

@@ -1,17 +1,17 @@
-"""An exchange is a turn that came as one HTTP request."""
+"""A turn that came as one HTTP request."""
 
 from aiohttp import web
 
 from proxy.core.codec import Json, dumps
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import decode, read_encoded
-from proxy.server.http.outlets import EVENT_STREAM, Downstream, Patience, WholeBody, WholeResponse
-from proxy.server.outlet import Outlet
+from proxy.server.http.outlets import EVENT_STREAM, BodyOutlet, ClientTimeout, StreamOutlet, WholeResponse
+from proxy.server.outlet import ClientOutlet
 from proxy.server.parsing import parse_request
 from proxy.server.turn import Turn
 
 
-class Exchange(Turn):
+class HttpTurn(Turn):
     """A route answers through `json`, `outlet` or `stream`, each of which sets the `response`."""
 
     def __init__(self, request: web.Request, gateway: Gateway, route: str) -> None:
@@ -29,27 +29,27 @@ class Exchange(Turn):
 
     async def read_encoded(self) -> bytes:
         with self.gateway.drain.deadline:
-            return await read_encoded(self.request, self.settings, self.holding)
+            return await read_encoded(self.request, self.settings, self.charges)
 
     async def parse(self, encoded: bytes) -> tuple[Json, bytes]:
         """The body's JSON, and plain bytes that say the same."""
-        raw = await decode(encoded, self.request, self.settings, self.holding)
-        return await parse_request(raw, self.settings, self.holding)
+        raw = await decode(encoded, self.request, self.settings, self.charges)
+        return await parse_request(raw, self.settings, self.charges)
 
-    def outlet(self, streams: bool) -> Outlet:
-        return self.stream(200, EVENT_STREAM) if streams else WholeBody(self.json)
+    def outlet(self, streams: bool) -> ClientOutlet:
+        return self.stream(200, EVENT_STREAM) if streams else BodyOutlet(self.json)
 
-    def stream(self, status: int, own_headers: dict[str, str]) -> Downstream:
+    def stream(self, status: int, own_headers: dict[str, str]) -> StreamOutlet:
         self.response = web.StreamResponse(status=status)
         headers = (self.reply_headers, own_headers)
-        return Downstream(self.request, self.response, headers, self.record, self._patience())
+        return StreamOutlet(self.request, self.response, headers, self.record, self._client_timeout())
 
     def json(self, body: Json | bytes, status: int = 200) -> None:
         self.whole(body if isinstance(body, bytes) else dumps(body), "application/json", status)
 
     def whole(self, body: bytes, content_type: str, status: int = 200) -> None:
         self.reply_headers["Content-Type"] = content_type
-        self.response = WholeResponse(body, status, self.reply_headers, self.record, self._patience())
+        self.response = WholeResponse(body, status, self.reply_headers, self.record, self._client_timeout())
 
-    def _patience(self) -> Patience:
-        return Patience(self.request.protocol, self.record, self.settings.client_timeout)
+    def _client_timeout(self) -> ClientTimeout:
+        return ClientTimeout(self.request.protocol, self.record, self.settings.client_timeout)

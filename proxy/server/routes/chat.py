@@ -5,42 +5,42 @@ import asyncio
 from proxy.core.codec import Json
 from proxy.core.events import Outcome
 from proxy.core.fields import read_fields
-from proxy.protocols.batch import join_completions, join_outcomes, split_batch, weight_of_calls
+from proxy.protocols.batch import cost_of_calls, join_completions, join_outcomes, split_batch
 from proxy.protocols.chat.fold import ChatFold
 from proxy.protocols.chat.request import ChatFields
 from proxy.protocols.chat.stream import ChatStream
 from proxy.server.headers import TERMINAL_EVENT
-from proxy.server.http.turn import Exchange
+from proxy.server.http.turn import HttpTurn
 
 
-async def chat(exchange: Exchange) -> None:
-    body, raw = await exchange.read_json()
+async def chat(turn: HttpTurn) -> None:
+    body, raw = await turn.read_json()
     fields = read_fields(ChatFields, body)
-    target = exchange.route_to(fields.model)
-    pipeline, request = await exchange.pipeline(target), target.addressed(body)
+    target = turn.route_to(fields.model)
+    pipeline, request = await turn.pipeline(target), target.addressed(body)
     writer: ChatFold | ChatStream
     if fields.stream:
-        asked = exchange.request.headers.get(TERMINAL_EVENT)
-        terminal_event = exchange.settings.terminal_event if asked is None else asked.lower() in ("true", "1")
+        asked = turn.request.headers.get(TERMINAL_EVENT)
+        terminal_event = turn.settings.terminal_event if asked is None else asked.lower() in ("true", "1")
         writer = ChatStream(fields, terminal_event, target.shown_model)
         heartbeat = writer.heartbeat
     else:
         writer, heartbeat = ChatFold(fields.hides_reasoning, target.shown_model), None
     own_bytes = raw if request is body else None
-    await exchange.deliver(
-        lambda sink: pipeline.run(request, writer, sink, own_bytes), writer.finish, heartbeat
+    await turn.deliver(
+        lambda outlet: pipeline.run(request, writer, outlet, own_bytes), writer.finish, heartbeat
     )
 
 
-async def batch(exchange: Exchange) -> None:
-    body, _ = await exchange.read_json()
+async def batch(turn: HttpTurn) -> None:
+    body, _ = await turn.read_json()
     fields, conversations = split_batch(body)
-    exchange.holding.add(weight_of_calls(body, len(conversations), exchange.settings.batch_concurrency))
-    target = exchange.route_to(fields.model)
-    pipeline = await exchange.pipeline(target)
-    slots = asyncio.Semaphore(exchange.settings.batch_concurrency)
+    turn.charges.request(cost_of_calls(body, len(conversations), turn.settings.batch_concurrency))
+    target = turn.route_to(fields.model)
+    pipeline = await turn.pipeline(target)
+    slots = asyncio.Semaphore(turn.settings.batch_concurrency)
     ended: list[Outcome] = []
-    exchange.record.batch = ended
+    turn.record.batch = ended
 
     async def answer(messages: list[Json]) -> tuple[Json, Outcome]:
         fold = ChatFold(fields.hides_reasoning, target.shown_model)
@@ -48,7 +48,7 @@ async def batch(exchange: Exchange) -> None:
         outcome = await pipeline.run(target.addressed(body | {"messages": messages}), fold)
         ended.append(outcome)
         if outcome.ending.error:
-            exchange.record.outcome = outcome
+            turn.record.outcome = outcome
             raise outcome.ending.error
         slots.release()  # not after a failure, or the next would start before it is cancelled
         return fold.completion(outcome), outcome
@@ -59,6 +59,6 @@ async def batch(exchange: Exchange) -> None:
     finally:
         for task in answers:
             task.cancel()
-    exchange.record.outcome = outcome = join_outcomes(outcomes)
-    exchange.record.upstream_id, exchange.record.first_token_at = outcome.upstream_id, None
-    exchange.json(join_completions(completions, outcome))
+    turn.record.outcome = outcome = join_outcomes(outcomes)
+    turn.record.upstream_id, turn.record.first_token_at = outcome.upstream_id, None
+    turn.json(join_completions(completions, outcome))

@@ -18,10 +18,10 @@ from proxy.protocols.messages.thinking import chat_request, with_effort
 from proxy.protocols.messages.writer import MessageWriter
 from proxy.server.gateway import Gateway
 from proxy.server.http.gate import gated
-from proxy.server.http.turn import Exchange
+from proxy.server.http.turn import HttpTurn
 from proxy.server.routes import relay
 from proxy.server.snapshot import Target
-from proxy.upstream.http.pump import Sink
+from proxy.upstream.http.pump import Outlet
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.prompt_count import count_prompt
 from proxy.upstream.routing import NO_SUCH_ROUTE
@@ -29,7 +29,7 @@ from proxy.upstream.routing import NO_SUCH_ROUTE
 MESSAGES = "/v1/messages"
 COUNT_TOKENS = "/v1/messages/count_tokens"
 
-Translator = Callable[[Exchange, Target, Json], Awaitable[None]]
+Translator = Callable[[HttpTurn, Target, Json], Awaitable[None]]
 
 
 def routes(gateway: Gateway) -> list[web.RouteDef]:
@@ -42,89 +42,85 @@ def routes(gateway: Gateway) -> list[web.RouteDef]:
     ]
 
 
-async def _serve(translator: Translator, exchange: Exchange) -> None:
-    raw = await exchange.read_encoded()
+async def _serve(translator: Translator, turn: HttpTurn) -> None:
+    raw = await turn.read_encoded()
     try:
-        body, _ = await exchange.parse(raw)
+        body, _ = await turn.parse(raw)
         model = read_fields(RoutedMessage, body).model
     except ApiError as error:
         # A backend with the route may take what thinkgate cannot read, such as a body with no model.
-        if error.status != 400 or not await _relay(exchange, relay.default_target(exchange), {}, raw):
+        if error.status != 400 or not await _relay(turn, relay.default_target(turn), {}, raw):
             raise
         return
-    target = exchange.route_to(model)
-    if not await _relay(exchange, target, body, raw):
-        await translator(exchange, target, body)
+    target = turn.route_to(model)
+    if not await _relay(turn, target, body, raw):
+        await translator(turn, target, body)
 
 
-async def _create(exchange: Exchange, target: Target, body: Json) -> None:
+async def _create(turn: HttpTurn, target: Target, body: Json) -> None:
     fields = read_message_request(body)
-    pipeline, request = await _as_chat(exchange, target, body, fields)
+    pipeline, request = await _as_chat(turn, target, body, fields)
     writer = MessageWriter(fields)
-    exchange.record.response_id = writer.message_id
+    turn.record.response_id = writer.message_id
 
-    async def generate(sink: Sink) -> Outcome:
-        outcome = await pipeline.run(request, writer, sink)
+    async def generate(outlet: Outlet) -> Outcome:
+        outcome = await pipeline.run(request, writer, outlet)
         error = outcome.ending.error
         # A cap of 0 asks for no content, and must not turn into a whole reply that nobody sees.
         if error and may_fit_without_cap(error) and fields.max_tokens and not writer.has_begun:
             del request["max_tokens"]
-            return await pipeline.run(request, writer, sink)
+            return await pipeline.run(request, writer, outlet)
         return outcome
 
-    await exchange.deliver(generate, writer.finish, writer.heartbeat if fields.stream else None)
+    await turn.deliver(generate, writer.finish, writer.heartbeat if fields.stream else None)
 
 
-async def _count(exchange: Exchange, target: Target, body: Json) -> None:
-    pipeline, request = await _as_chat(exchange, target, body, read_count_request(body))
-    exchange.json({"input_tokens": await count_prompt(pipeline, request)})
+async def _count(turn: HttpTurn, target: Target, body: Json) -> None:
+    pipeline, request = await _as_chat(turn, target, body, read_count_request(body))
+    turn.json({"input_tokens": await count_prompt(pipeline, request)})
 
 
-async def _as_chat(
-    exchange: Exchange, target: Target, body: Json, fields: PromptFields
-) -> tuple[Pipeline, Json]:
+async def _as_chat(turn: HttpTurn, target: Target, body: Json, fields: PromptFields) -> tuple[Pipeline, Json]:
     """The chat request, and the pipeline that runs it. From here on, nothing can be relayed."""
-    exchange.client_headers, exchange.query = chat_headers(exchange.client_headers), ""
-    pipeline = await exchange.pipeline(target, translated=True)
+    turn.client_headers, turn.query = chat_headers(turn.client_headers), ""
+    pipeline = await turn.pipeline(target, translated=True)
     translation = translate(target.addressed(body), fields, pipeline.dialect)
-    exchange.record.dropped_tools = translation.dropped_tools
+    turn.record.dropped_tools = translation.dropped_tools
     pipeline.policy = with_effort(translation, pipeline.policy)
     return pipeline, chat_request(translation, pipeline.dialect, pipeline.policy)
 
 
-async def _relay(exchange: Exchange, target: Target, body: Json, raw: bytes) -> bool:
+async def _relay(turn: HttpTurn, target: Target, body: Json, raw: bytes) -> bool:
     """Let the backend's own route answer, if it should and it can. Returns whether it did."""
-    if not await _should_relay(exchange, target):
+    if not await _should_relay(turn, target):
         return False
-    upstream, settings = target.upstream, exchange.settings
-    with await relay.send_addressed(exchange, target, body, raw) as reply:
+    upstream, settings = target.upstream, turn.settings
+    with await relay.send_addressed(turn, target, body, raw) as reply:
         if reply.status not in NO_SUCH_ROUTE or upstream.backend.options.messages == "relay":
-            await relay.pass_on(exchange, reply)
+            await relay.pass_on(turn, reply)
             return True
-        with exchange.deadline:
-            said = await reply.read(
-                settings.max_body_bytes, settings.idle_timeout, exchange.holding.add_reply
-            )
+        with turn.deadline:
+            said = await reply.read(settings.max_body_bytes, settings.idle_timeout, turn.charges.reply)
     coding = reply.headers.get("Content-Encoding", "identity")
     if reply.status != 404 or is_about_the_route(said, coding, target.model):
-        upstream.note_missing(exchange.request.path)
+        upstream.note_missing(turn.request.path)
         return False
-    exchange.adopt_headers(reply.headers, same_body=True)
-    exchange.whole(said, reply.headers.get("Content-Type", "application/json"), reply.status)
+    turn.adopt_headers(reply.headers, same_body=True)
+    turn.whole(said, reply.headers.get("Content-Type", "application/json"), reply.status)
     return True
 
 
-async def _should_relay(exchange: Exchange, target: Target) -> bool:
-    upstream, path = target.upstream, exchange.request.path
-    setting, is_open = upstream.backend.options.messages, relay.is_listed(exchange, path)
+async def _should_relay(turn: HttpTurn, target: Target) -> bool:
+    upstream, path = target.upstream, turn.request.path
+    setting, is_open = upstream.backend.options.messages, relay.is_listed(turn, path)
     if target.policy.strict_budget or setting == "translate":
         return False
     if setting == "relay":
         if not is_open:
-            raise relay.unknown_route(exchange)
+            raise relay.unknown_route(turn)
         return True
     # Counts go the way that messages go. A missing count says nothing about messages.
     if not is_open or upstream.lacks(MESSAGES) or upstream.lacks(path):
         return False
-    with exchange.deadline:
-        return not (await upstream.dialect(with_bearer(exchange.backend_headers()))).is_engine
+    with turn.deadline:
+        return not (await upstream.dialect(with_bearer(turn.backend_headers()))).is_engine

@@ -6,7 +6,7 @@ from proxy.core.errors import bad_request
 from proxy.protocols.responses.catalogue import catalogue_entry, context_window_of
 from proxy.reasoning.planning.budget import SUFFIX
 from proxy.reasoning.planning.options import STANDARD_EFFORTS
-from proxy.server.http.turn import Exchange
+from proxy.server.http.turn import HttpTurn
 from proxy.server.routes.relay import relay_to
 from proxy.server.turn import Turn
 from proxy.telemetry.logs import log
@@ -14,15 +14,15 @@ from proxy.telemetry.logs import log
 _MOST_NAMES_IN_A_WARNING = 20
 
 
-async def list_models(exchange: Exchange) -> None:
-    if "client_version" in exchange.request.query:  # Only Codex sends this.
-        models = await visible_models(exchange)
-        return exchange.json({"object": "list", "data": models, "models": _catalogue(exchange, models)})
-    settings, (upstream, *others) = exchange.settings, exchange.snapshot.router.upstreams
-    is_edited = others or settings.aliases or settings.list_efforts or exchange.is_restricted
+async def list_models(turn: HttpTurn) -> None:
+    if "client_version" in turn.request.query:  # Only Codex sends this.
+        models = await visible_models(turn)
+        return turn.json({"object": "list", "data": models, "models": _catalogue(turn, models)})
+    settings, (upstream, *others) = turn.settings, turn.snapshot.router.upstreams
+    is_edited = others or settings.aliases or settings.list_efforts or turn.is_restricted
     if not is_edited and upstream.backend.options.models == ["*"]:
-        return await relay_to(exchange, upstream)
-    return exchange.json({"object": "list", "data": await visible_models(exchange)})
+        return await relay_to(turn, upstream)
+    return turn.json({"object": "list", "data": await visible_models(turn)})
 
 
 async def visible_models(turn: Turn) -> list[Json]:

@@ -2,29 +2,29 @@
 
 from proxy.core.errors import ApiError
 from proxy.server.headers import credentials
-from proxy.server.http.turn import Exchange
+from proxy.server.http.turn import HttpTurn
 from proxy.server.runtime.drain import shutting_down
 from proxy.telemetry import metrics
 
 
-async def healthz(exchange: Exchange) -> None:
-    exchange.json({"status": "ok"})
+async def healthz(turn: HttpTurn) -> None:
+    turn.json({"status": "ok"})
 
 
-async def readyz(exchange: Exchange) -> None:
-    if exchange.gateway.drain.begun:
+async def readyz(turn: HttpTurn) -> None:
+    if turn.gateway.drain.begun:
         raise shutting_down()
-    exchange.snapshot.enter()  # so that a reload does not close the connections under it
+    turn.snapshot.enter()  # so that a reload does not close the connections under it
     try:
-        if not await exchange.snapshot.router.any_ready():
+        if not await turn.snapshot.router.any_ready():
             raise ApiError(503, "No upstream answers.")
     finally:
-        exchange.snapshot.leave()
-    exchange.json({"status": "ready"})
+        turn.snapshot.leave()
+    turn.json({"status": "ready"})
 
 
-async def scrape(exchange: Exchange) -> None:
-    if not exchange.snapshot.keys.opens_metrics(credentials(exchange.client_headers)):
-        raise exchange.wrong_key()
-    exchange.gateway.reporter.flush()
-    exchange.whole(exchange.gateway.metrics.exposition(), metrics.CONTENT_TYPE)
+async def scrape(turn: HttpTurn) -> None:
+    if not turn.snapshot.keys.opens_metrics(credentials(turn.client_headers)):
+        raise turn.wrong_key()
+    turn.gateway.reporter.flush()
+    turn.whole(turn.gateway.metrics.exposition(), metrics.CONTENT_TYPE)

@@ -8,10 +8,10 @@ from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError, model_not_found
 from proxy.reasoning.planning.budget import SUFFIX, BudgetPolicy
 from proxy.server.http.body import body_pieces
-from proxy.server.http.turn import Exchange
+from proxy.server.http.turn import HttpTurn
 from proxy.server.snapshot import Target
 from proxy.upstream.http.pool import Body
-from proxy.upstream.http.response import Reply
+from proxy.upstream.http.response import BackendResponse
 from proxy.upstream.routing import Upstream
 
 # A backend may resolve these to a path that is not on the list.
@@ -35,14 +35,14 @@ class _Untouched:
         return data
 
 
-async def relay(exchange: Exchange) -> None:
-    request, snapshot = exchange.request, exchange.snapshot
-    path, others = _relayable_path(exchange), snapshot.router.upstreams[1:]
-    depends_on_model = bool(others or exchange.settings.aliases or exchange.is_restricted)
+async def relay(turn: HttpTurn) -> None:
+    request, snapshot = turn.request, turn.snapshot
+    path, others = _relayable_path(turn), snapshot.router.upstreams[1:]
+    depends_on_model = bool(others or turn.settings.aliases or turn.is_restricted)
     if path.startswith(_ONE_MODEL) and (depends_on_model or SUFFIX in path):
-        target = snapshot.target(exchange.key, path.removeprefix(_ONE_MODEL))
+        target = snapshot.target(turn.key, path.removeprefix(_ONE_MODEL))
         return await relay_to(
-            exchange,
+            turn,
             target.upstream,
             path=_ONE_MODEL + quote(target.model, safe="/:@") if target.shown_model else None,
         )
@@ -54,95 +54,91 @@ async def relay(exchange: Exchange) -> None:
         and not request.content_type.startswith("multipart/")
         and (depends_on_model or is_small_json)
     ):
-        raw = await exchange.read_encoded()
+        raw = await turn.read_encoded()
         if depends_on_model or SUFFIX.encode() in raw:
-            body = await _json_in(exchange, raw)
+            body = await _json_in(turn, raw)
     if isinstance(model := body.get("model"), str) and (
-        others or exchange.is_restricted or _is_renamed(exchange, model)
+        others or turn.is_restricted or _is_renamed(turn, model)
     ):
-        return await relay_addressed(exchange, snapshot.target(exchange.key, model), body, raw)
-    return await relay_addressed(exchange, default_target(exchange), body, raw)
+        return await relay_addressed(turn, snapshot.target(turn.key, model), body, raw)
+    return await relay_addressed(turn, default_target(turn), body, raw)
 
 
-def default_target(exchange: Exchange) -> Target:
+def default_target(turn: HttpTurn) -> Target:
     """Where a request goes as it came, when no model decides that."""
-    first = exchange.snapshot.router.upstreams[0]
-    return Target(first, exchange.snapshot.policy_for(first, exchange.key), "", None, exchange.is_restricted)
+    first = turn.snapshot.router.upstreams[0]
+    return Target(first, turn.snapshot.policy_for(first, turn.key), "", None, turn.is_restricted)
 
 
-async def relay_addressed(exchange: Exchange, target: Target, body: Json, raw: bytes | None) -> None:
+async def relay_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes | None) -> None:
     """`raw` is the body as it came, and `body` is its JSON, if they have been read."""
-    with await send_addressed(exchange, target, body, raw) as reply:
-        await pass_on(exchange, reply)
+    with await send_addressed(turn, target, body, raw) as reply:
+        await pass_on(turn, reply)
 
 
-async def send_addressed(exchange: Exchange, target: Target, body: Json, raw: bytes | None) -> Reply:
+async def send_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes | None) -> BackendResponse:
     if target.is_guarded and not target.model:
         raise model_not_found(None)
-    _refuse_if_closed(exchange, target.policy)
+    _refuse_if_closed(turn, target.policy)
     if (addressed := target.addressed(body)) is body:
-        return await _send(exchange, target.upstream, raw)
-    return await _send(exchange, target.upstream, dumps_for_backend(addressed), is_edited=True)
+        return await _send(turn, target.upstream, raw)
+    return await _send(turn, target.upstream, dumps_for_backend(addressed), is_edited=True)
 
 
 async def relay_to(
-    exchange: Exchange, upstream: Upstream, raw: bytes | None = None, path: str | None = None
+    turn: HttpTurn, upstream: Upstream, raw: bytes | None = None, path: str | None = None
 ) -> None:
-    with await _send(exchange, upstream, raw, path) as reply:
-        await pass_on(exchange, reply)
+    with await _send(turn, upstream, raw, path) as reply:
+        await pass_on(turn, reply)
 
 
-async def pass_on(exchange: Exchange, reply: Reply) -> None:
-    exchange.adopt_headers(reply.headers, same_body=True)
-    client = exchange.stream(reply.status, {})
+async def pass_on(turn: HttpTurn, reply: BackendResponse) -> None:
+    turn.adopt_headers(reply.headers, same_body=True)
+    client = turn.stream(reply.status, {})
     client.write(b"")
     try:
-        with exchange.gateway.drain.deadline:
-            await reply.pump(_Untouched(), client, exchange.settings.idle_timeout)
+        with turn.gateway.drain.deadline:
+            await reply.pump(_Untouched(), client, turn.settings.idle_timeout)
     except ApiError as error:
         # In a format that is not ours, a broken connection is the only way to say "incomplete".
-        exchange.record.error = error.bare()
+        turn.record.error = error.bare()
         return await client.break_off()
     return await client.finish(b"")
 
 
 async def _send(
-    exchange: Exchange,
+    turn: HttpTurn,
     upstream: Upstream,
     raw: bytes | None,
     path: str | None = None,
     *,
     is_edited: bool = False,
-) -> Reply:
-    request = exchange.request
-    exchange.record.upstream = upstream.backend.name
+) -> BackendResponse:
+    request = turn.request
+    turn.record.upstream = upstream.backend.name
     body: Body = raw
     if raw is None and request.body_exists:
-        body = (
-            await exchange.read_encoded()
-            if request.content.is_eof()
-            else body_pieces(request, exchange.settings)
-        )
-    headers = exchange.backend_headers(same_body=True)
+        body = await turn.read_encoded() if request.content.is_eof() else body_pieces(request, turn.settings)
+    headers = turn.backend_headers(same_body=True)
     if is_edited:
         for name in ("Content-Length", "Content-Encoding"):
             headers.popall(name, None)
-    with exchange.gateway.drain.deadline:
-        dialect = await upstream.dialect(exchange.backend_headers())
+    with turn.gateway.drain.deadline:
+        dialect = await upstream.dialect(turn.backend_headers())
         # A body that streams cannot be sent twice, so it must not meet a stale connection.
         reuse = isinstance(body, bytes | None) and not dialect.closes_after_stream
-        path = (path or request.rel_url.raw_path) + exchange.query
-        if span := exchange.record.span:
-            span.begin_call(exchange.record, dialect.name, headers)  # it ends with the request
+        path = (path or request.rel_url.raw_path) + turn.query
+        if span := turn.record.span:
+            span.begin_call(turn.record, dialect.name, headers)  # it ends with the request
         return await upstream.backend.send(request.method, path, headers, body, reuse=reuse, decode=False)
 
 
-def _is_renamed(exchange: Exchange, model: str) -> bool:
-    return SUFFIX in model or model in exchange.settings.aliases
+def _is_renamed(turn: HttpTurn, model: str) -> bool:
+    return SUFFIX in model or model in turn.settings.aliases
 
 
-def _refuse_if_closed(exchange: Exchange, policy: BudgetPolicy) -> None:
-    request = exchange.request
+def _refuse_if_closed(turn: HttpTurn, policy: BudgetPolicy) -> None:
+    request = turn.request
     if (
         policy.strict_budget
         and request.method not in ("GET", "HEAD", "DELETE")
@@ -154,34 +150,34 @@ def _refuse_if_closed(exchange: Exchange, policy: BudgetPolicy) -> None:
         raise ApiError(403, message, code="route_closed")
 
 
-async def _json_in(exchange: Exchange, raw: bytes) -> Json:
+async def _json_in(turn: HttpTurn, raw: bytes) -> Json:
     """A relayed body may be anything, so one that is not a JSON object only names no model."""
     try:
-        return (await exchange.parse(raw))[0]
+        return (await turn.parse(raw))[0]
     except ApiError as error:
         if error.status != 400:
             raise
         return {}
 
 
-def _relayable_path(exchange: Exchange) -> str:
-    path = unquote(exchange.request.rel_url.raw_path)
-    is_own = exchange.request.method == "POST" and any(map(_OWN_ROUTES.fullmatch, _readings(path)))
-    if is_own or _ROUNDABOUT.search(path) or not is_listed(exchange, path):
-        raise unknown_route(exchange)
+def _relayable_path(turn: HttpTurn) -> str:
+    path = unquote(turn.request.rel_url.raw_path)
+    is_own = turn.request.method == "POST" and any(map(_OWN_ROUTES.fullmatch, _readings(path)))
+    if is_own or _ROUNDABOUT.search(path) or not is_listed(turn, path):
+        raise unknown_route(turn)
     return path
 
 
-def is_listed(exchange: Exchange, path: str) -> bool:
+def is_listed(turn: HttpTurn, path: str) -> bool:
     """Whether `relay_routes` lets this path be relayed."""
-    patterns = exchange.settings.relay_routes
+    patterns = turn.settings.relay_routes
     exclusions = [each[1:].rstrip("/").lower() for each in patterns if each.startswith("!")]
     excluded = any(fnmatchcase(reading, each) for reading in _readings(path) for each in exclusions)
     return not excluded and any(fnmatchcase(path, pattern) for pattern in patterns)
 
 
-def unknown_route(exchange: Exchange) -> ApiError:
-    method, raw_path = exchange.request.method, exchange.request.rel_url.raw_path
+def unknown_route(turn: HttpTurn) -> ApiError:
+    method, raw_path = turn.request.method, turn.request.rel_url.raw_path
     return ApiError(404, f"There is no route {method} {raw_path[:200]}.", code="unknown_route")
 
 

@@ -16,11 +16,11 @@ from pydantic import Field
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_request
 from proxy.core.fields import Fields, read_fields
-from proxy.server.memory import Holding
+from proxy.server.memory import Charges
 from proxy.server.outlet import ClientLeft
 from proxy.server.parsing import parse_request
 from proxy.server.websocket.turn import Shared, SocketTurn
-from proxy.server.websocket.wire import Message
+from proxy.server.websocket.wire import SocketMessage
 
 MOST_TURNS = 64  # on one socket, running or waiting
 LONGEST_LIFE_S = 3600
@@ -33,7 +33,7 @@ class _Addressed(Fields):
 @dataclass(slots=True)
 class _Lane:
     task: asyncio.Task[None]
-    waiting: deque[tuple[Json, Holding]] = field(default_factory=deque)
+    waiting: deque[tuple[Json, Charges]] = field(default_factory=deque)
     running: SocketTurn | None = None
 
 
@@ -69,16 +69,16 @@ class Socket:
         elif self._is_too_old:
             self._wire.close_if_idle("The connection has reached its age limit.")
 
-    async def _take(self, message: Message) -> None:
+    async def _take(self, message: SocketMessage) -> None:
         stream_id, is_queued = None, False
         try:
             if message.refusal:
-                return await self._refuse(message.refusal, message.holding, None)
-            body, _ = await parse_request(message.take_text(), message.settings, message.holding)
+                return await self._refuse(message.refusal, message.charges, None)
+            body, _ = await parse_request(message.take_text(), message.settings, message.charges)
             stream_id = read_fields(_Addressed, body).stream_id
             match body.get("type"):
                 case "response.create":
-                    self._queue(body, message.holding, stream_id)
+                    self._queue(body, message.charges, stream_id)
                     is_queued = True
                 case "response.interrupt":
                     self._interrupt(body.get("response_id"))
@@ -86,12 +86,12 @@ class Socket:
                     known = "`response.create` and `response.interrupt`"
                     raise bad_request(f"`type` is `{str(other)[:80]}`, but only {known} are served.", "type")
         except ApiError as error:
-            await self._refuse(error.bare(), message.holding, stream_id)
+            await self._refuse(error.bare(), message.charges, stream_id)
         finally:
             if not is_queued:
-                message.holding.release()
+                message.charges.release()
 
-    def _queue(self, body: Json, holding: Holding, stream_id: str | None) -> None:
+    def _queue(self, body: Json, charges: Charges, stream_id: str | None) -> None:
         if self._wire.is_closing:
             raise ClientLeft
         if sum(len(lane.waiting) + bool(lane.running) for lane in self._lanes.values()) >= MOST_TURNS:
@@ -99,15 +99,15 @@ class Socket:
             raise ApiError(429, message, code="too_many_turns", retry_after="1")
         if stream_id not in self._lanes:
             self._lanes[stream_id] = _Lane(asyncio.create_task(self._run_lane(stream_id)))
-        self._lanes[stream_id].waiting.append((body, holding))
+        self._lanes[stream_id].waiting.append((body, charges))
 
     def _interrupt(self, response_id: object) -> None:
         for lane in self._lanes.values():
             if response_id and lane.running and lane.running.record.response_id == response_id:
                 lane.running.interrupt()
 
-    async def _refuse(self, error: ApiError, holding: Holding, stream_id: str | None) -> None:
-        with contextlib.closing(SocketTurn(self._shared, holding, stream_id)) as turn:
+    async def _refuse(self, error: ApiError, charges: Charges, stream_id: str | None) -> None:
+        with contextlib.closing(SocketTurn(self._shared, charges, stream_id)) as turn:
             await turn.refuse(error)
 
     async def _run_lane(self, stream_id: str | None) -> None:
@@ -120,8 +120,8 @@ class Socket:
             self._close_if_done()
 
     async def _run_next(self, lane: _Lane, stream_id: str | None) -> None:
-        body, holding = lane.waiting.popleft()
-        turn = lane.running = SocketTurn(self._shared, holding, stream_id)
+        body, charges = lane.waiting.popleft()
+        turn = lane.running = SocketTurn(self._shared, charges, stream_id)
         try:
             if time.monotonic() - self._opened_at > LONGEST_LIFE_S:
                 self._is_too_old = True

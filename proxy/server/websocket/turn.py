@@ -9,7 +9,7 @@ from proxy.core.fields import Fields, read_fields
 from proxy.protocols.responses.history import check_results_have_calls
 from proxy.protocols.responses.request import read_response_request
 from proxy.server.gateway import Gateway
-from proxy.server.memory import Holding
+from proxy.server.memory import Charges
 from proxy.server.routes.responses.responding import Responder, read_question
 from proxy.server.routes.responses.unstored import Unstored
 from proxy.server.runtime.drain import Deadline
@@ -37,11 +37,11 @@ class Shared:
 
 
 class SocketTurn(Turn):
-    """It takes over the `holding` that has counted its message since the first byte."""
+    """It takes over the `charges` that has counted its message since the first byte."""
 
-    def __init__(self, shared: Shared, holding: Holding, stream_id: str | None) -> None:
+    def __init__(self, shared: Shared, charges: Charges, stream_id: str | None) -> None:
         super().__init__(shared.gateway, "responses", "WEBSOCKET", shared.path, shared.headers, shared.query)
-        self.holding = holding
+        self.charges = charges
         self.deadline = Deadline(Interrupted, outer=self.deadline)
         self._unstored = shared.unstored
         self._framing = SocketFraming(None if stream_id is None else {"stream_id": stream_id})

@@ -11,8 +11,8 @@ from proxy.core.errors import ApiError, bad_request
 from proxy.server import headers
 from proxy.server.gateway import Gateway
 from proxy.server.http.gate import gated
-from proxy.server.http.turn import Exchange
-from proxy.server.memory import Holding
+from proxy.server.http.turn import HttpTurn
+from proxy.server.memory import Charges
 from proxy.server.routes.responses.unstored import Unstored
 from proxy.server.runtime.drain import shutting_down
 from proxy.server.websocket.frames import accept_key
@@ -32,7 +32,7 @@ def upgrading(gateway: Gateway) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         nonlocal sockets
         try:
-            response, head = _accept(Exchange(request, gateway, "responses"), sockets)
+            response, head = _accept(HttpTurn(request, gateway, "responses"), sockets)
         except ApiError as error:
             return await _refuse(request, gateway, error.bare())
         sockets += 1
@@ -48,7 +48,7 @@ def upgrading(gateway: Gateway) -> Handler:
     return handle
 
 
-def _accept(upgrade: Exchange, sockets: int) -> tuple[web.StreamResponse, Holding]:
+def _accept(upgrade: HttpTurn, sockets: int) -> tuple[web.StreamResponse, Charges]:
     """The reply that opens the socket, and what counts its headers for as long as it is open."""
     upgrade.check_key()
     request, settings = upgrade.request, upgrade.settings
@@ -69,13 +69,13 @@ def _accept(upgrade: Exchange, sockets: int) -> tuple[web.StreamResponse, Holdin
     if sockets >= MOST_SOCKETS:
         raise ApiError(503, f"thinkgate is at its limit of {MOST_SOCKETS} open sockets.", retry_after="1")
     if (head_bytes := sum(len(name) + len(value) for name, value in request.raw_headers)) > _LARGE_HEAD_BYTES:
-        upgrade.holding.add(head_bytes)
+        upgrade.charges.request(head_bytes)
 
     response = web.StreamResponse(status=101, headers=upgrade.reply_headers)
     response.headers.update(Upgrade="websocket", Connection="upgrade")
     response.headers["Sec-WebSocket-Accept"] = accept_key(given["Sec-WebSocket-Key"])
     response.force_close()
-    return response, upgrade.holding
+    return response, upgrade.charges
 
 
 def _is_handshake(request: web.Request) -> bool:
@@ -92,7 +92,7 @@ def _is_handshake(request: web.Request) -> bool:
 async def _refuse(request: web.Request, gateway: Gateway, error: ApiError) -> web.StreamResponse:
     """A refused upgrade is a request like any other, with its log line."""
 
-    async def route(_: Exchange) -> None:
+    async def route(_: HttpTurn) -> None:
         raise error
 
     return await gated(gateway, "responses", route)(request)
@@ -102,5 +102,5 @@ def _shared(request: web.Request, gateway: Gateway) -> Shared:
     given = [pair for pair in request.headers.items() if not pair[0].lower().startswith("sec-websocket-")]
     url, wire = request.rel_url, Wire(request, gateway)
     return Shared(
-        gateway, wire, Unstored(gateway.held), url.raw_path, CIMultiDict(given), url.raw_query_string
+        gateway, wire, Unstored(gateway.memory), url.raw_path, CIMultiDict(given), url.raw_query_string
     )

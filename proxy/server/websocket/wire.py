@@ -13,8 +13,8 @@ from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_request
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import check_length
-from proxy.server.http.outlets import Patience
-from proxy.server.memory import Holding
+from proxy.server.http.outlets import ClientTimeout
+from proxy.server.memory import Charges
 from proxy.server.outlet import ClientLeft
 from proxy.server.websocket.frames import BadFrame, CloseCode, Head, Opcode, close_frame, frame
 from proxy.telemetry.record import Record
@@ -25,18 +25,18 @@ _TIME_TO_ANSWER_A_CLOSE_S = 0.5
 
 
 @dataclass(slots=True)
-class Message:
+class SocketMessage:
     """A client's message. If it is refused, the rest is read and dropped, so the socket stays usable."""
 
     settings: Settings
-    holding: Holding
+    charges: Charges
     refusal: ApiError | None = None
     _text: io.BytesIO = field(default_factory=io.BytesIO)
 
     def add(self, piece: bytes) -> None:
         try:
             check_length(self._text.tell() + len(piece), self.settings)
-            self.holding.add(len(piece))
+            self.charges.request(len(piece))
         except ApiError as error:
             self.refuse(error.bare())
         else:
@@ -45,7 +45,7 @@ class Message:
     def refuse(self, error: ApiError) -> None:
         self.refusal = error
         self._text.close()
-        self.holding.release()
+        self.charges.release()
 
     def take_text(self) -> bytes:
         with self._text:
@@ -108,8 +108,8 @@ class Wire:
             self.close(CloseCode.GOING_AWAY, reason)
         return is_idle
 
-    async def receive(self) -> Message:
-        """The next message. Its `holding` is the caller's to release. Raises ClientLeft."""
+    async def receive(self) -> SocketMessage:
+        """The next message. Its `charges` is the caller's to release. Raises ClientLeft."""
         try:
             return await self._read_message(await self._next_data_frame(None))
         except BadFrame as error:
@@ -120,12 +120,12 @@ class Wire:
             pass
         raise ClientLeft
 
-    async def _read_message(self, head: Head) -> Message:
+    async def _read_message(self, head: Head) -> SocketMessage:
         if head.opcode is Opcode.CONTINUATION:
             raise BadFrame("The frame continues no message.")
         settings = self._gateway.settings
-        message = Message(
-            settings, Holding(self._gateway.held, settings.max_held_bytes, settings.max_body_bytes)
+        message = SocketMessage(
+            settings, Charges(self._gateway.memory, settings.max_held_bytes, settings.max_body_bytes)
         )
         if head.opcode is Opcode.BINARY:
             message.refuse(bad_request("The message is binary. Send JSON in a text message."))
@@ -137,11 +137,11 @@ class Wire:
                     raise BadFrame("A message began before the last one ended.")
                 await self._read_payload(head, message)
         except BaseException:
-            message.holding.release()
+            message.charges.release()
             raise
         return message
 
-    async def _read_payload(self, head: Head, message: Message) -> None:
+    async def _read_payload(self, head: Head, message: SocketMessage) -> None:
         offset = 0
         while offset < head.length:
             async with asyncio.timeout(message.settings.client_timeout):
@@ -180,7 +180,7 @@ class SocketOutlet:
 
     def __init__(self, wire: Wire, record: Record, timeout: float) -> None:
         self._wire, self._protocol, self._record = wire, wire.protocol, record
-        self._patience = Patience(wire.protocol, record, timeout)
+        self._client_timeout = ClientTimeout(wire.protocol, record, timeout)
         self._loop = asyncio.get_running_loop()
         self.last_write = self._loop.time()
         self.started = False
@@ -198,7 +198,7 @@ class SocketOutlet:
         if self.is_full:
             # All waiters share one future, which an interrupted turn would otherwise cancel for the others.
             with contextlib.suppress(ConnectionError):
-                await self._patience.wait(asyncio.shield(self._wire.sent()))
+                await self._client_timeout.wait(asyncio.shield(self._wire.sent()))
         if self._wire.is_closing:
             raise ClientLeft
 

@@ -18,7 +18,7 @@ from yarl import URL
 
 from proxy.core.errors import ApiError
 from proxy.upstream.http.pump import Tap, install_taps, went_silent
-from proxy.upstream.http.response import Reply
+from proxy.upstream.http.response import BackendResponse
 
 Body = bytes | AsyncIterable[bytes] | None
 
@@ -54,7 +54,7 @@ class Pool:
 
     async def send(
         self, method: str, target: str, headers: CIMultiDict[str], body: Body, *, reuse: bool, decode: bool
-    ) -> Reply:
+    ) -> BackendResponse:
         """Send a request, once more if a reused connection turns out to be dead, and wait for its headers.
 
         Raises TimeoutError if it cannot connect in time, and otherwise ClientError or ApiError.
@@ -70,7 +70,7 @@ class Pool:
             auto_decompress=decode,
             read_bufsize=_READ_AHEAD_BYTES,
         )
-        reply = Reply(connection, tap)
+        reply = BackendResponse(connection, tap)
         silence = self._loop.call_later(self._idle_timeout, self._give_up, tap)
         try:
             await self._write(reply, tap, method, target, self._complete(headers, method, body, reuse), body)
@@ -104,7 +104,13 @@ class Pool:
         return headers
 
     async def _write(
-        self, reply: Reply, tap: Tap, method: str, target: str, headers: CIMultiDict[str], body: Body
+        self,
+        reply: BackendResponse,
+        tap: Tap,
+        method: str,
+        target: str,
+        headers: CIMultiDict[str],
+        body: Body,
     ) -> None:
         writer = StreamWriter(tap, self._loop)
         await writer.write_headers(f"{method} {target} HTTP/1.1", headers)

@@ -25,7 +25,7 @@ class Reader(Protocol):
     def feed(self, data: bytes) -> bytes: ...
 
 
-class Sink(Protocol):
+class Outlet(Protocol):
     def write(self, data: bytes) -> bool:
         """Returns whether there is room for more."""
 
@@ -48,7 +48,7 @@ class Tap(ResponseHandler):
             # One whole HTTP chunk would leave the parser just as it is, so it need not see it.
             inside = data[data.find(_LF) + 1 : -2]
             if inside and data == b"%x\r\n%b\r\n" % (len(inside), inside):
-                pump.on_chunk(inside)
+                pump.on_bytes(inside)
                 return
         self.between_chunks = False
         if self.is_idle and data:
@@ -60,12 +60,12 @@ class Tap(ResponseHandler):
         if data:  # aiohttp passes b"" to resume its own parser
             self.has_replied, self.ended_a_line = True, data.endswith(b"\n\r\n")
             if pump:
-                pump.on_news()
+                pump.on_parsed()
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
         if self.pump:
-            self.pump.on_news()
+            self.pump.on_parsed()
 
     def resume_reading(self, resume_parser: bool = True) -> None:
         # aiohttp calls this after every read, and it would run the parser again for nothing.
@@ -79,20 +79,20 @@ def install_taps(connector: aiohttp.BaseConnector) -> None:
 
 
 class Pump:
-    """Passes a body through a reader to a sink. Its task sleeps until there is a decision to make.
+    """Passes a body through a reader to an outlet. Its task sleeps until there is a decision to make.
 
-    While the sink is full nothing is taken, so aiohttp's own buffer fills and it stops reading.
+    While the outlet is full nothing is taken, so aiohttp's own buffer fills and it stops reading.
     """
 
     __slots__ = (
         *("_content", "_has_room", "_is_plain", "_last_read", "_loop"),
-        *("_reader", "_sink", "_taken", "_tap", "_wake"),
+        *("_reader", "_outlet", "_taken", "_tap", "_wake"),
     )
 
     def __init__(
-        self, content: aiohttp.StreamReader, tap: Tap, reader: Reader, sink: Sink, *, is_plain: bool
+        self, content: aiohttp.StreamReader, tap: Tap, reader: Reader, outlet: Outlet, *, is_plain: bool
     ) -> None:
-        self._content, self._tap, self._reader, self._sink = content, tap, reader, sink
+        self._content, self._tap, self._reader, self._outlet = content, tap, reader, outlet
         self._is_plain = is_plain  # a compressed body needs aiohttp to decode it
         self._loop = asyncio.get_running_loop()
         self._wake: asyncio.Future[None] | None = None
@@ -108,35 +108,35 @@ class Pump:
             if self._reader.stopped or content.at_eof():
                 return
             if not self._has_room:
-                await self._sink.drain()
+                await self._outlet.drain()
                 self._has_room, self._last_read = True, self._loop.time()
             elif content.exception() or not self._tap.connected:
                 raise bad_gateway("The connection to the backend broke before the end of its reply.")
-            elif (patience := self._last_read + idle_timeout - self._loop.time()) > 0:
-                await self._sleep(patience)
+            elif (time_left := self._last_read + idle_timeout - self._loop.time()) > 0:
+                await self._sleep(time_left)
             else:
                 raise went_silent(idle_timeout)
 
-    def on_chunk(self, data: bytes) -> None:
+    def on_bytes(self, data: bytes) -> None:
         self._last_read = self._loop.time()
         try:
             if out := self._reader.feed(data):
-                self._has_room = self._sink.write(out)
+                self._has_room = self._outlet.write(out)
         except Exception as error:
-            self._rouse(error)
+            self._wake_task(error)
         if self._reader.stopped or not self._has_room:
-            self._rouse()
+            self._wake_task()
 
-    def on_news(self) -> None:
+    def on_parsed(self) -> None:
         """aiohttp has parsed a read, or lost the connection."""
         try:
             self._take_buffered()
         except Exception as error:
-            self._rouse(error)
+            self._wake_task(error)
         content = self._content
         ended = content.is_eof() or content.exception() or not self._tap.connected
         if ended or self._reader.stopped or not self._has_room:
-            self._rouse()
+            self._wake_task()
         else:
             self._note_boundary()
 
@@ -148,7 +148,7 @@ class Pump:
             self._taken += len(data)
             self._last_read = self._loop.time()
             if out := reader.feed(data):
-                self._has_room = self._sink.write(out)
+                self._has_room = self._outlet.write(out)
 
     def _note_boundary(self) -> None:
         chunk_ends = self._content._http_chunk_splits
@@ -157,7 +157,7 @@ class Pump:
 
     async def _sleep(self, seconds: float) -> None:
         self._wake = self._loop.create_future()
-        timer = self._loop.call_later(seconds, self._rouse)
+        timer = self._loop.call_later(seconds, self._wake_task)
         self._tap.pump = self
         self._note_boundary()
         try:
@@ -167,7 +167,7 @@ class Pump:
             self._wake = None  # an error in it would hold this frame, in a cycle
             self._let_go()
 
-    def _rouse(self, error: Exception | None = None) -> None:
+    def _wake_task(self, error: Exception | None = None) -> None:
         self._let_go()
         if self._wake and not self._wake.done():
             if error:

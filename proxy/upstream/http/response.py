@@ -10,7 +10,7 @@ from aiohttp.connector import Connection
 from multidict import CIMultiDictProxy
 
 from proxy.core.errors import bad_gateway
-from proxy.upstream.http.pump import Pump, Reader, Sink, Tap
+from proxy.upstream.http.pump import Outlet, Pump, Reader, Tap
 
 _WAIT_FOR_END_S = 0.05
 
@@ -23,10 +23,10 @@ class _Discard:
         pass
 
 
-NO_SINK: Sink = _Discard()
+NO_OUTLET: Outlet = _Discard()
 
 
-class Reply:
+class BackendResponse:
     """Leaving its `with` block before the end hangs up, which stops the backend."""
 
     status: int
@@ -72,31 +72,33 @@ class Reply:
         kind = self.headers.get("Content-Type", "").lower()
         return "event-stream" in kind or (asked_for_one and "json" not in kind)
 
-    async def pump(self, reader: Reader, sink: Sink, idle_timeout: float) -> None:
-        """Pass the body through `reader` to `sink`, until it ends or the reader stops.
+    async def pump(self, reader: Reader, outlet: Outlet, idle_timeout: float) -> None:
+        """Pass the body through `reader` to `outlet`, until it ends or the reader stops.
 
         A reader that has stopped may be started again, and a second call then goes on from there.
         """
         self._pump = self._pump or Pump(
-            self._content, self._tap, reader, sink, is_plain="Content-Encoding" not in self.headers
+            self._content, self._tap, reader, outlet, is_plain="Content-Encoding" not in self.headers
         )
         await self._pump.run(idle_timeout)
 
-    async def read(self, limit: int, idle_timeout: float, hold: Callable[[int], None] | None = None) -> bytes:
-        """The whole body. `hold` is told the size of each piece, and may raise ApiError."""
-        body = await self.read_start(limit + 1, idle_timeout, hold)
+    async def read(
+        self, limit: int, idle_timeout: float, charge: Callable[[int], None] | None = None
+    ) -> bytes:
+        """The whole body. `charge` is told the size of each piece, and may raise ApiError."""
+        body = await self.read_start(limit + 1, idle_timeout, charge)
         if len(body) > limit:
             raise bad_gateway(f"The backend's reply is larger than {limit} bytes.")
         return body
 
     async def read_start(
-        self, size: int, idle_timeout: float, hold: Callable[[int], None] | None = None
+        self, size: int, idle_timeout: float, charge: Callable[[int], None] | None = None
     ) -> bytes:
-        collector, content = _Collector(size, hold), self._content
+        collector, content = _Collector(size, charge), self._content
         if content.is_eof() and not content.exception():
             collector.feed(content.read_nowait())
         if not content.at_eof():
-            await self.pump(collector, NO_SINK, idle_timeout)
+            await self.pump(collector, NO_OUTLET, idle_timeout)
         return b"".join(collector.pieces)[:size]
 
     async def let_end(self) -> None:
@@ -108,14 +110,14 @@ class Reply:
 
 
 class _Collector:
-    def __init__(self, size: int, hold: Callable[[int], None] | None) -> None:
-        self._room, self._hold = size, hold
+    def __init__(self, size: int, charge: Callable[[int], None] | None) -> None:
+        self._room, self._charge = size, charge
         self.pieces: list[bytes] = []
         self.stopped = False
 
     def feed(self, data: bytes) -> bytes:
-        if self._hold:
-            self._hold(len(data))
+        if self._charge:
+            self._charge(len(data))
         self.pieces.append(data)
         self._room -= len(data)
         self.stopped = self._room <= 0

@@ -17,12 +17,12 @@ from proxy.reasoning.reading.reader import CallReader, StreamReader
 from proxy.reasoning.think_tags import Style, Tags
 from proxy.telemetry.logs import log
 from proxy.upstream.backend import Backend, Headers
-from proxy.upstream.http.response import NO_SINK, Reply
+from proxy.upstream.http.response import NO_OUTLET, BackendResponse
 
 T = TypeVar("T")
 
 PROBE_HEADER = "X-Thinkgate-Probe"
-LONGEST_HOLD_S = 10
+LONGEST_PAUSE_S = 10
 
 _PROBES_TIMEOUT_S = 120
 _RETRY_AFTER_S = 30
@@ -46,7 +46,7 @@ class _Prober:
         call = CallReader(known, continuation=until_it_thinks, spots_tags=True)
         stream = StreamReader(call, self._backend.settings.max_event_bytes, until_it_thinks=until_it_thinks)
         with await self._send(CHAT_PATH + self._query, body) as reply:
-            await reply.pump(stream, NO_SINK, _PROBES_TIMEOUT_S)
+            await reply.pump(stream, NO_OUTLET, _PROBES_TIMEOUT_S)
         stream.close()
         if not (stream.stopped or any(choice.finishes for choice in call.choices.values())):
             raise bad_gateway("A probe's reply stopped with no finish reason.")
@@ -55,7 +55,7 @@ class _Prober:
     async def together(self, probes: Sequence[Awaitable[T]]) -> Sequence[T]:
         return await asyncio.gather(*probes)
 
-    async def _send(self, path: str, body: Json) -> Reply:
+    async def _send(self, path: str, body: Json) -> BackendResponse:
         reply = await self._backend.send("POST", path, self._headers, dumps_for_backend(body), reuse=False)
         await self._backend.raise_for_status(reply)
         return reply
@@ -102,7 +102,7 @@ class FormMemory:
         probing = self.start(subject, dialect, style, headers, query)
         let_down_by = self._entries[subject].let_down_by
         if not probing.done():
-            await asyncio.wait([probing], timeout=LONGEST_HOLD_S)
+            await asyncio.wait([probing], timeout=LONGEST_PAUSE_S)
         findings = probing.result() if probing.done() and not probing.cancelled() else Findings()
         return sorted(findings.forms(subject, dialect, style), key=lambda form: form in let_down_by)
 

@@ -15,7 +15,7 @@ from proxy.protocols.responses.request import read_response_request
 from proxy.protocols.responses.resource import compacted_response
 from proxy.server.gateway import Gateway
 from proxy.server.http.gate import gated
-from proxy.server.http.turn import Exchange
+from proxy.server.http.turn import HttpTurn
 from proxy.server.routes.models import only_model
 from proxy.server.routes.relay import relay_addressed, relay_to
 from proxy.server.routes.responses import stored
@@ -23,7 +23,7 @@ from proxy.server.routes.responses.compacting import compact
 from proxy.server.routes.responses.native import relay_response
 from proxy.server.routes.responses.responding import Question, Responder, read_question
 from proxy.store.archive import Archive
-from proxy.upstream.http.pump import Sink
+from proxy.upstream.http.pump import Outlet
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.prompt_count import count_prompt
 
@@ -39,27 +39,27 @@ def routes(gateway: Gateway) -> list[web.RouteDef]:
     ]
 
 
-async def create(exchange: Exchange) -> None:
-    body, _ = await exchange.read_json()
-    target = exchange.route_to(read_fields(Routed, body).model)
-    pipeline, archive = await exchange.pipeline(target, translated=True), exchange.archive()
+async def create(turn: HttpTurn) -> None:
+    body, _ = await turn.read_json()
+    target = turn.route_to(read_fields(Routed, body).model)
+    pipeline, archive = await turn.pipeline(target, translated=True), turn.archive()
     if await _is_relayed(pipeline, archive, body):
-        return await relay_response(exchange, pipeline, target.addressed(body), target.shown_model)
+        return await relay_response(turn, pipeline, target.addressed(body), target.shown_model)
 
-    question = await read_question(exchange, pipeline, target.addressed(body), read_response_request(body))
-    return await Responder(exchange, pipeline, question).respond()
+    question = await read_question(turn, pipeline, target.addressed(body), read_response_request(body))
+    return await Responder(turn, pipeline, question).respond()
 
 
-async def compact_conversation(exchange: Exchange) -> None:
-    raw = await exchange.read_encoded()
-    body, _ = await exchange.parse(raw)
-    if not (asked := await _read_or_relay(exchange, body, raw)):
+async def compact_conversation(turn: HttpTurn) -> None:
+    raw = await turn.read_encoded()
+    body, _ = await turn.parse(raw)
+    if not (asked := await _read_or_relay(turn, body, raw)):
         return
     pipeline, question = asked
     view, content = question.view_to_compact(), None
-    exchange.record.response_id = response_id = new_response_id()
+    turn.record.response_id = response_id = new_response_id()
 
-    async def generate(_: Sink) -> Outcome:
+    async def generate(_: Outlet) -> Outcome:
         nonlocal content
         outcome, content = await compact(pipeline, question.body, view)
         return outcome
@@ -69,34 +69,32 @@ async def compact_conversation(exchange: Exchange) -> None:
         output = compacted_output(view, response_id, content)
         return dumps(compacted_response(response_id, int(time.time()), output, outcome))
 
-    await exchange.deliver(generate, finish)
+    await turn.deliver(generate, finish)
 
 
-async def count_input_tokens(exchange: Exchange) -> None:
-    raw = await exchange.read_encoded()
-    body, _ = await exchange.parse(raw)
+async def count_input_tokens(turn: HttpTurn) -> None:
+    raw = await turn.read_encoded()
+    body, _ = await turn.parse(raw)
     if body.get("model") is None:
-        upstream, *others = exchange.snapshot.router.upstreams
-        if stored.has_own_responses(upstream) and not others and not exchange.is_restricted:
-            return await relay_to(exchange, upstream, raw)
-        body["model"] = await only_model(exchange)
-    if asked := await _read_or_relay(exchange, body, raw):
+        upstream, *others = turn.snapshot.router.upstreams
+        if stored.has_own_responses(upstream) and not others and not turn.is_restricted:
+            return await relay_to(turn, upstream, raw)
+        body["model"] = await only_model(turn)
+    if asked := await _read_or_relay(turn, body, raw):
         pipeline, question = asked
         count = await count_prompt(pipeline, question.chat)
-        exchange.json({"object": "response.input_tokens", "input_tokens": count})
+        turn.json({"object": "response.input_tokens", "input_tokens": count})
     return None
 
 
-async def _read_or_relay(exchange: Exchange, body: Json, raw: bytes) -> tuple[Pipeline, Question] | None:
+async def _read_or_relay(turn: HttpTurn, body: Json, raw: bytes) -> tuple[Pipeline, Question] | None:
     """None means that the backend has answered. `raw` is the body as it came."""
-    target = exchange.route_to(read_fields(Routed, body).model)
-    pipeline = await exchange.pipeline(target, translated=True)
-    if await _is_relayed(pipeline, exchange.archive(), body):
-        await relay_addressed(exchange, target, body, raw)
+    target = turn.route_to(read_fields(Routed, body).model)
+    pipeline = await turn.pipeline(target, translated=True)
+    if await _is_relayed(pipeline, turn.archive(), body):
+        await relay_addressed(turn, target, body, raw)
         return None
-    return pipeline, await read_question(
-        exchange, pipeline, target.addressed(body), read_response_request(body)
-    )
+    return pipeline, await read_question(turn, pipeline, target.addressed(body), read_response_request(body))
 
 
 async def _is_relayed(pipeline: Pipeline, archive: Archive, body: Json) -> bool:

@@ -5,7 +5,7 @@ from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
 from proxy.protocols.responses.native import NativeReply
 from proxy.server.turn import Turn
-from proxy.upstream.http.pump import Sink
+from proxy.upstream.http.pump import Outlet
 from proxy.upstream.pipeline import Pipeline
 
 _PATH = "/v1/responses"
@@ -20,17 +20,17 @@ async def relay_response(turn: Turn, pipeline: Pipeline, body: Json, shown_model
 
     reply = new_reply()
 
-    async def generate(sink: Sink) -> Outcome:
+    async def generate(outlet: Outlet) -> Outcome:
         nonlocal reply
-        plan, line = first, pipeline.line(_PATH, first, sink)
+        plan, sender = first, pipeline.sender(_PATH, first, outlet)
         while True:
             try:
-                await line.send(plan.body)
-                await line.read_into(reply)
+                await sender.send(plan.body)
+                await sender.read_into(reply)
             except ApiError as error:
                 reply.fail(error)
             finally:
-                line.hang_up()
+                sender.hang_up()
             if reply.began or not reply.error or not (blamed := plan.blamed_by(reply.error)):
                 break
             plan, reply = plan.without(blamed), new_reply()

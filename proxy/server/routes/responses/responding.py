@@ -25,7 +25,7 @@ from proxy.reasoning.estimate import prompt_tokens
 from proxy.server.routes.responses.compacting import compact
 from proxy.server.routes.responses.unstored import Unstored
 from proxy.server.turn import Turn
-from proxy.upstream.http.pump import Sink
+from proxy.upstream.http.pump import Outlet
 from proxy.upstream.pipeline import Pipeline
 
 _NOTHING_GENERATED = Outcome(Ending("completed"), usage={"prompt_tokens": 0, "completion_tokens": 0})
@@ -58,7 +58,7 @@ async def read_question(
     turn: Turn, pipeline: Pipeline, body: Json, fields: ResponseFields, unstored: Unstored | None = None
 ) -> Question:
     archive, previous = turn.archive(), fields.previous_response_id
-    stored_id, recent = unstored.history(previous, turn.hold_stored) if unstored else (previous, [])
+    stored_id, recent = unstored.history(previous, turn.charge_stored) if unstored else (previous, [])
     history = [*await archive.history(stored_id), *recent] if stored_id else recent
     items, is_triggered = split_trigger(await archive.resolve(fields.input or []))
     chat, toolbox = translate(body, fields, history, items, pipeline.dialect)
@@ -87,7 +87,7 @@ class Responder:
         # A later turn that continues this one gets these two, and the output.
         self._previous, self._items = fields.previous_response_id, question.items
         response = new_response(self._id, int(time.time()), question.body, fields, question.may_be_stored)
-        turn.holding.add(len(dumps(response)))  # Its events and the store repeat what it echoes.
+        turn.charges.request(len(dumps(response)))  # Its events and the store repeat what it echoes.
         self._writer = ResponseWriter(response, fields, question.toolbox, framing, is_warm_up=is_warm_up)
 
     async def respond(self) -> None:
@@ -96,13 +96,13 @@ class Responder:
         heartbeat = self._writer.heartbeat if self._question.fields.stream else None
         return await self._turn.deliver(self._generate, self._finish, heartbeat)
 
-    async def _generate(self, sink: Sink) -> Outcome:
+    async def _generate(self, outlet: Outlet) -> Outcome:
         question, threshold = self._question, self._question.fields.compact_threshold
         if question.is_triggered:
             return await self._compact_only()
         if threshold and prompt_tokens(question.chat) > threshold and question.has_conversation:
-            return await self._compact_and_answer(sink)
-        return await self._pipeline.run(question.chat, self._writer, sink)
+            return await self._compact_and_answer(outlet)
+        return await self._pipeline.run(question.chat, self._writer, outlet)
 
     async def _compact_only(self) -> Outcome:
         view = self._question.view_to_compact()
@@ -112,7 +112,7 @@ class Responder:
             self._items, self._previous = left_by_trigger(view), None
         return outcome
 
-    async def _compact_and_answer(self, sink: Sink) -> Outcome:
+    async def _compact_and_answer(self, outlet: Outlet) -> Outcome:
         question, pipeline, view = self._question, self._pipeline, self._question.view_to_compact()
         pipeline.plan(question.chat)  # A bad budget is refused before a summary is paid for.
         summarised, content = await compact(pipeline, question.body, view, erases=True)
@@ -121,7 +121,7 @@ class Responder:
         self._writer.lead_with(item := compaction_item(self._id, content))
         chat, _ = translate(question.body, question.fields, view, [item], pipeline.dialect)
         self._turn.record.upstream_id = None  # The log names the call that answers.
-        answered = await pipeline.run(chat, self._writer, sink)
+        answered = await pipeline.run(chat, self._writer, outlet)
         return replace(answered, usage=add_usage(summarised.usage, answered.usage))
 
     async def _finish(self, outcome: Outcome) -> bytes:

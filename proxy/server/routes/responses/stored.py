@@ -5,31 +5,29 @@ import re
 from proxy.core.errors import ApiError, bad_request
 from proxy.protocols.responses.ids import is_response_id
 from proxy.protocols.responses.input_items import page
-from proxy.server.http.turn import Exchange
+from proxy.server.http.turn import HttpTurn
 from proxy.server.routes.relay import relay_to
 from proxy.upstream.routing import Upstream
 
 
-async def retrieve(exchange: Exchange) -> None:
-    response = await exchange.archive().response(_id(exchange))
+async def retrieve(turn: HttpTurn) -> None:
+    response = await turn.archive().response(_id(turn))
     if response is None:
-        return await _not_stored(exchange)
-    if exchange.request.query.get("stream") == "true":
+        return await _not_stored(turn)
+    if turn.request.query.get("stream") == "true":
         raise bad_request("A stored response cannot be streamed again.", "stream", "unsupported_parameter")
-    return exchange.json(response)
+    return turn.json(response)
 
 
-async def list_input_items(exchange: Exchange) -> None:
-    items = await exchange.archive().input_items(_id(exchange))
-    return (
-        await _not_stored(exchange) if items is None else exchange.json(page(items, exchange.request.query))
-    )
+async def list_input_items(turn: HttpTurn) -> None:
+    items = await turn.archive().input_items(_id(turn))
+    return await _not_stored(turn) if items is None else turn.json(page(items, turn.request.query))
 
 
-async def delete(exchange: Exchange) -> None:
-    if not await exchange.archive().delete(_id(exchange)):
-        return await _not_stored(exchange)
-    return exchange.json({"id": _id(exchange), "object": "response", "deleted": True})
+async def delete(turn: HttpTurn) -> None:
+    if not await turn.archive().delete(_id(turn)):
+        return await _not_stored(turn)
+    return turn.json({"id": _id(turn), "object": "response", "deleted": True})
 
 
 def has_own_responses(upstream: Upstream) -> bool:
@@ -38,18 +36,14 @@ def has_own_responses(upstream: Upstream) -> bool:
     return setting == "relay" or (setting == "auto" and dialect is not None and dialect.relays_responses)
 
 
-def _id(exchange: Exchange) -> str:
-    return exchange.request.match_info["id"]
+def _id(turn: HttpTurn) -> str:
+    return turn.request.match_info["id"]
 
 
-async def _not_stored(exchange: Exchange) -> None:
+async def _not_stored(turn: HttpTurn) -> None:
     """An id that is not of thinkgate's making may be that of a backend with its own store."""
-    if (
-        re.fullmatch(r"[\w-]+", _id(exchange))
-        and not is_response_id(_id(exchange))
-        and not exchange.is_restricted
-    ):
-        for upstream in exchange.snapshot.router.upstreams:
+    if re.fullmatch(r"[\w-]+", _id(turn)) and not is_response_id(_id(turn)) and not turn.is_restricted:
+        for upstream in turn.snapshot.router.upstreams:
             if has_own_responses(upstream):
-                return await relay_to(exchange, upstream)
-    raise ApiError(404, f"There is no stored response `{_id(exchange)[:80]}`.", code="response_not_found")
+                return await relay_to(turn, upstream)
+    raise ApiError(404, f"There is no stored response `{_id(turn)[:80]}`.", code="response_not_found")

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 
 from proxy.config.settings import Settings
 from proxy.core.codec import Json
-from proxy.server.memory import HeldBytes
+from proxy.server.memory import Memory
 from proxy.store.archive import items_of, no_previous, pack_turn
 
 _BYTES_BESIDE_THE_ITEMS = 1024
@@ -30,7 +30,7 @@ class _Kept:
 
 
 class Unstored:
-    def __init__(self, worker: HeldBytes) -> None:
+    def __init__(self, worker: Memory) -> None:
         self._worker = worker
         self._kept: OrderedDict[str, _Kept] = OrderedDict()  # The one unused for longest comes first.
         self._size = 0
@@ -42,14 +42,14 @@ class Unstored:
             return
         self._kept[kept.id] = kept
         self._size += kept.size
-        self._worker.add_spare(kept)
+        self._worker.add_evictable(kept)
         self._use_chain(kept.id)
         while self._size > settings.max_body_bytes:
             self.remove(next(iter(self._kept.values())))
         self._worker.trim_to(settings.max_held_bytes)
 
     def history(
-        self, response_id: str | None, hold: Callable[[bytes], None]
+        self, response_id: str | None, charge: Callable[[bytes], None]
     ) -> tuple[str | None, list[Json]]:
         """The id from which the store must supply the earlier part of a chain, if any, and the rest of it."""
         chain = self._use_chain(response_id)
@@ -58,7 +58,7 @@ class Unstored:
         if not chain[0].may_be_continued:
             raise no_previous(f"`{response_id}` was forgotten when a turn that continued it failed.")
         for kept in chain:
-            hold(kept.turn)
+            charge(kept.turn)
         return chain[-1].previous, [item for kept in reversed(chain) for item in items_of(kept.turn)]
 
     def forget(self, response_id: str) -> None:
@@ -68,14 +68,14 @@ class Unstored:
     def remove(self, kept: _Kept) -> None:
         del self._kept[kept.id]
         self._size -= kept.size
-        self._worker.remove_spare(kept)
+        self._worker.remove_evictable(kept)
 
     def clear(self) -> None:
         for kept in list(self._kept.values()):
             self.remove(kept)
 
     def _use_chain(self, response_id: str | None) -> list[_Kept]:
-        """The chain, newest first. Each is marked as used in that order, so none goes before its heirs."""
+        """The chain, newest first. A response is then evicted only after those that continue it."""
         chain = []
         while response_id and (kept := self._kept.get(response_id)):
             chain.append(kept)
