@@ -22,18 +22,18 @@ lint: $(VENV)/.dev
 test-deploy: $(VENV)/.dev
 	$(INSTALL) kubernetes-validate
 	PATH="$(CURDIR)/build/tools/bin:$(CURDIR)/build/prometheus/usr/bin:$$PATH:/usr/sbin" \
-		$(BIN)/python -m pytest -m deploy $(ARGS)
+		$(BIN)/python -m pytest --timeout 3600 -m deploy $(ARGS)
 
 # Needs root, buildah, debootstrap and micromamba.
 test-image: $(VENV)/.dev
-	PATH="$$PATH:/usr/sbin" $(BIN)/python -m pytest -m image $(ARGS)
+	PATH="$$PATH:/usr/sbin" $(BIN)/python -m pytest --timeout 3600 -m image $(ARGS)
 
 test-agents: $(VENV)/.dev
 	$(INSTALL) openai-agents
-	$(BIN)/python -m pytest -m agents $(ARGS)
+	$(BIN)/python -m pytest --timeout 3600 -m agents $(ARGS)
 
 test-live: $(VENV)/.dev
-	$(BIN)/python -m pytest -m live $(ARGS)
+	$(BIN)/python -m pytest --timeout 3600 -m live $(ARGS)
 
 fuzz: $(VENV)/.dev
 	$(INSTALL) atheris==3.0.0
