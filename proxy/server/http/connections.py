@@ -147,11 +147,6 @@ class Connection(web.RequestHandler):
         elif data and not is_in_body and (self.is_idle or not requests):
             self._all.expect_head(self, len(data))
 
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        # aiohttp calls this after every read of a body, and it would run the parser again for nothing.
-        if self._reading_paused:
-            super().resume_reading(resume_parser)
-
     def handle_error(
         self,
         request: web.BaseRequest,

@@ -3,8 +3,7 @@
 import asyncio
 import contextlib
 import socket
-from collections.abc import AsyncIterator, Awaitable, Callable
-from typing import Any
+from collections.abc import AsyncIterator
 
 from aiohttp import web
 
@@ -33,23 +32,6 @@ def url_of(listening: socket.socket) -> str:
     return f"http://[{host}]:{port}" if ":" in host else f"http://{host}:{port}"
 
 
-def _skip_router_for_fixed_paths(app: web.Application, manager: web.Server) -> None:
-    """One lookup finds such a path's handler, at less cost than aiohttp's router."""
-    route = manager.request_handler
-    handlers: dict[tuple[str, str], Callable[[Any], Awaitable[web.StreamResponse]]] = {
-        (each.method, each.resource.canonical): each.handler
-        for each in app.router.routes()
-        if isinstance(each.resource, web.PlainResource)
-    }
-
-    def handle(request: web.BaseRequest) -> Awaitable[web.StreamResponse]:
-        if "Expect" in request.headers:  # only the router answers this header
-            return route(request)
-        return handlers.get((request.method, request.raw_path), route)(request)
-
-    manager.request_handler = handle
-
-
 @contextlib.asynccontextmanager
 async def serving(gateway: Gateway, listening: socket.socket) -> AsyncIterator[None]:
     loop = asyncio.get_running_loop()
@@ -58,7 +40,6 @@ async def serving(gateway: Gateway, listening: socket.socket) -> AsyncIterator[N
     await runner.setup()
     manager = runner.server
     assert manager
-    _skip_router_for_fixed_paths(runner.app, manager)
     connections = Connections(gateway)
     try:
         server = await loop.create_server(

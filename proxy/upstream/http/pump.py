@@ -67,11 +67,6 @@ class Tap(ResponseHandler):
         if self.pump:
             self.pump.on_parsed()
 
-    def resume_reading(self, resume_parser: bool = True) -> None:
-        # aiohttp calls this after every read, and it would run the parser again for nothing.
-        if self._reading_paused:
-            super().resume_reading(resume_parser)
-
 
 def install_taps(connector: aiohttp.BaseConnector) -> None:
     protocol: type[ResponseHandler] = Tap
