@@ -3,9 +3,11 @@
 import asyncio
 import json
 import re
+import shutil
 import signal
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 from aiohttp import web
@@ -176,6 +178,14 @@ async def test_a_saved_reply_is_not_reused_under_other_settings(backend, argumen
     monkeypatch.setenv("THINKGATE_CLOSING_LINE", " Stop")
     await invoke(*arguments("needs 40 of 100"))
     assert len(backend.seen) == 8
+
+
+async def test_the_replies_that_a_release_saved_are_reused(backend, arguments, tmp_path):
+    (tmp_path / "out").mkdir()
+    shutil.copy(Path(__file__).parent / "fixtures" / "replies-v1.jsonl", tmp_path / "out" / "replies.jsonl")
+    Solver(backend)
+    result = await invoke(*arguments("needs 40 of 50"), "--model", "m")
+    assert (backend.seen, column(result, "score")) == ([], [0, 1, 1, 1])
 
 
 async def test_a_prompt_that_is_there_twice_is_asked_twice(backend, arguments):

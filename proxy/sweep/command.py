@@ -10,10 +10,9 @@ from proxy import demo
 from proxy.config.settings import Settings
 from proxy.core.codec import dumps
 from proxy.core.errors import ApiError, StartupError
-from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.sweep import simulation, wording
 from proxy.sweep.asking import Asker
-from proxy.sweep.journal import Journal
+from proxy.sweep.journal import Journal, keyed_settings
 from proxy.sweep.options import SweepOptions
 from proxy.sweep.progress import Progress
 from proxy.sweep.prompts import Prompt, read_prompts
@@ -27,8 +26,13 @@ from proxy.upstream.routing import Router
 from proxy.upstream.sender import Caller
 
 _INTERRUPTED = 130
-# These would give the long run a budget, or add to the reasoning that is replayed.
-_SET_ASIDE = dict.fromkeys(("default_budget", "max_budget", "answer_reserve", "cut_notice"))
+# These would cut the long run, keep the others from being cut, or add to the reasoning that is replayed.
+_SET_ASIDE: dict[str, bool | None] = dict.fromkeys(
+    ("default_budget", "max_budget", "answer_reserve", "cut_notice")
+)
+_SET_ASIDE |= dict.fromkeys(
+    Settings.model_fields.keys() & {"ensure_answer", "stop_when_sure", "observe"}, False
+)
 
 
 def run_sweep(settings: Settings, options: SweepOptions) -> int:
@@ -75,7 +79,7 @@ async def _sweep(
         title = wording.SIMULATED if settings.demo else f"Sweeping {model!r} on {upstream.backend.name}"
         progress = Progress(title, len(prompts) * (len(options.budgets) + 1))
         stack.callback(progress.close)
-        shaping = policy.model_dump(include={*BudgetPolicy.model_fields, "dialect", "tokenizer"})
+        shaping = keyed_settings(policy)
         runner = Runner(Asker(upstream, pipeline, caller), journal, progress, options, model, shaping)
         trials = await runner.run(prompts)
     backend_cuts = bool(pipeline.dialect.budget_fields) and policy.cut_by == "backend" and not settings.demo

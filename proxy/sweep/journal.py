@@ -5,9 +5,20 @@ import hashlib
 from dataclasses import asdict
 from pathlib import Path
 
-from proxy.core.codec import dumps, loads
+from proxy.config.settings import UpstreamOptions
+from proxy.core.codec import Json, dumps, loads
 from proxy.sweep.prompts import Prompt
 from proxy.sweep.reply import Reply
+
+# Every key hashes these, in this order. Adding one would orphan the replies that people have paid for,
+# so a newer setting goes only into the keys of the runs that it shapes.
+_SETTINGS_IN_EVERY_KEY = """default_budget effort_budgets max_budget clamp_budget answer_reserve break_loops
+    max_thinking_seconds enforce slack_tokens slack_ratio closing_line cut_notice cut_by continuation
+    strict_budget think_opens_in_prompt think_tags dialect tokenizer"""
+
+
+def keyed_settings(options: UpstreamOptions) -> Json:
+    return {name: getattr(options, name) for name in _SETTINGS_IN_EVERY_KEY.split()}
 
 
 def key_of(*causes: object) -> str:
