@@ -6,8 +6,8 @@ import sys
 
 import pytest
 
+from proxy.pages.charts import Axis, Bar, histogram
 from proxy.sweep import wording
-from proxy.sweep.charts import Axis, Bar, histogram
 from proxy.sweep.matching import agrees, is_right
 from proxy.sweep.progress import Progress
 from proxy.sweep.prompts import Prompt

@@ -1,4 +1,4 @@
-"""Where things go on the report's two charts. The template draws them."""
+"""Where things go on a chart. The macros of templates/charts.html draw it."""
 
 import math
 from collections import Counter
@@ -28,6 +28,16 @@ class Axis:
 
     def at(self, value: float) -> float:
         return round(self.start_at + (self.end_at - self.start_at) * value / self.end, 1)
+
+
+class Frame:
+    """The two axes of a picture of 480 by 280, each long enough for its largest value."""
+
+    left, right, top, bottom = 52, 456, 22, 236
+
+    def __init__(self, most_x: float, most_y: float) -> None:
+        self.x = Axis.reaching(most_x, self.left, self.right)
+        self.y = Axis.reaching(most_y, self.bottom, self.top)
 
 
 @dataclass(frozen=True)
