@@ -16,6 +16,7 @@ import time
 from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
+from proxy.core.charges import FREE, Chargeable
 from proxy.core.codec import Json, loads
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.events import Chunk, Ending, Writer, own_chunk
@@ -59,15 +60,11 @@ class Generation:
         writer: Writer,
         max_event_bytes: int,
         count_chunk: ChunkCounter = chunk_tokens,
-        hold: Callable[[int], None] | None = None,
+        charges: Chargeable = FREE,
         clock: Callable[[], float] = time.monotonic,
-        keep: Callable[[int], None] = lambda _: None,
     ) -> None:
-        """`hold` is told the size of each chunk that the writer keeps, and `keep` of all else that stays
-        in memory. Both raise ApiError past a limit.
-        """
-        self._keep, self._kept = keep, 0
-        self._hold = hold if writer.keeps_reply else None
+        self._keep, self._kept = charges.running, 0
+        self._hold = charges.reply if writer.keeps_reply else None
         self._clock = clock
         self._writer = writer
         self._max_event_bytes = max_event_bytes

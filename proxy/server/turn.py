@@ -140,8 +140,7 @@ class Turn(ABC):
             self.query,
             self.deadline,
             self.adopt_headers,
-            self.charges.reply,
-            self.charges.running,
+            self.charges,
         )
         return await Pipeline.on(target.upstream, caller, target.policy, translated=translated)
 

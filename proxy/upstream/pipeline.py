@@ -69,9 +69,7 @@ class Pipeline:
         """Generate one reply. `raw` is the request's own bytes. A backend's failure is in the outcome."""
         upstream, caller, plan = self.upstream, self.caller, self.plan(request)
         most = upstream.backend.settings.max_event_bytes
-        generation = Generation(
-            plan, writer, most, upstream.counter.count_chunk, caller.charge_reply, keep=caller.charge_running
-        )
+        generation = Generation(plan, writer, most, upstream.counter.count_chunk, charges=caller.charges)
         outcome = await drive(generation, BackendLink(upstream, caller, plan, outlet, raw))
         if outcome.upstream_id or not outcome.ending.error:
             self.learn(CHAT_PATH, plan, generation.plan)

@@ -69,7 +69,7 @@ async def _post(pipeline: Pipeline, path: str, body: Json) -> Json:
     with caller.deadline, await backend.send("POST", path, caller.headers, dumps_for_backend(body)) as reply:
         await backend.raise_for_status(reply)
         return (
-            object_in(await reply.read(settings.max_body_bytes, settings.idle_timeout, caller.charge_reply))
+            object_in(await reply.read(settings.max_body_bytes, settings.idle_timeout, caller.charges.reply))
             or {}
         )
 

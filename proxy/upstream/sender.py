@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
+from proxy.core.charges import FREE, Chargeable
 from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError
 from proxy.reasoning.planning.plan import Plan
@@ -28,10 +29,7 @@ class Caller:
     # Every wait happens inside this, so that it can be ended with an ApiError.
     deadline: contextlib.AbstractContextManager[None] = field(default_factory=contextlib.nullcontext)
     adopt_headers: Callable[[Mapping[str, str]], None] = lambda _: None
-    # Told the size of each further piece of a reply that must be held. It raises ApiError past a limit.
-    charge_reply: Callable[[int], None] = lambda _: None
-    # The same, for what reading any stream keeps in memory.
-    charge_running: Callable[[int], None] = lambda _: None
+    charges: Chargeable = FREE
 
 
 class ReplyReader(Reader, Protocol):
@@ -94,7 +92,7 @@ class Sender:
             with caller.deadline:
                 if not reply.is_event_stream(self._streams):
                     whole = await reply.read(
-                        settings.max_body_bytes, settings.idle_timeout, caller.charge_reply
+                        settings.max_body_bytes, settings.idle_timeout, caller.charges.reply
                     )
                     return self.write(reader.feed_whole(whole))
                 await reply.pump(reader, self._outlet, settings.idle_timeout)

@@ -1,0 +1,24 @@
+"""How the layers below the server charge what they keep in memory to the turn that they serve."""
+
+from typing import Protocol
+
+
+class Chargeable(Protocol):
+    """Each method is told of more bytes, and raises ApiError past a limit."""
+
+    def reply(self, size: int) -> None:
+        """Charge more of a reply that has to be kept until it ends."""
+
+    def running(self, size: int) -> None:
+        """Charge more of what reading any stream keeps, such as the thought for a second call."""
+
+
+class _Free:
+    def reply(self, size: int) -> None:
+        pass
+
+    def running(self, size: int) -> None:
+        pass
+
+
+FREE: Chargeable = _Free()  # for work that has no limit, such as a sweep
