@@ -37,6 +37,8 @@ def _default(name: str) -> str:
 @click.option("--break-loops", is_flag=True, default=None, help="Cut reasoning that repeats itself.")
 @click.option("--max-thinking-seconds", metavar="S", help="Cut reasoning that goes on for longer.")
 @click.option("--answer-reserve", metavar="N", help="Lower the budget so that N tokens of the cap remain.")
+@click.option("--messages", metavar="HOW", help="auto (the default), translate or relay, for /v1/messages.")
+@click.option("--responses", metavar="HOW", help="auto (the default), translate or relay, for /v1/responses.")
 @click.option(
     "--heartbeat", metavar="S", help=f"Send a sign of life after this silence. {_default('heartbeat')}"
 )

@@ -11,7 +11,7 @@ from proxy.core.frame_shape import FrameShape, TokenPath
 # Each from best to worst.
 Status = Literal["completed", "incomplete", "failed"]
 CountSource = Literal["backend", "tokenizer", "estimate"]
-BudgetOutcome = Literal["within", "cut", "overrun"]
+BudgetOutcome = Literal["within", "cut", "overrun", "unenforced"]
 CutReason = Literal["budget", "loop", "time"]
 
 Rank = TypeVar("Rank")

@@ -61,7 +61,7 @@ class Gateway:
         """New requests get these settings. Raises StartupError, with nothing changed, if they cannot work."""
         fresh = Snapshot(settings)
         try:
-            fresh.router.open(settings)
+            fresh.router.open(settings, earlier=self.router)
         except BaseException:
             await fresh.router.close()
             raise

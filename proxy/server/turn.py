@@ -102,6 +102,9 @@ class Turn(ABC):
         target = self.snapshot.target(self.key, model)
         self.record.model, self.record.alias = target.model, target.shown_model
         self.record.upstream = target.upstream.backend.name
+        return self.with_budget_header(target)
+
+    def with_budget_header(self, target: Target) -> Target:
         if (asked := self.client_headers.get(headers.BUDGET)) is not None:
             return replace(target, policy=target.policy.choosing(asked, headers.BUDGET))
         return target

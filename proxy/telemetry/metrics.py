@@ -83,9 +83,13 @@ class Metrics:
     def observe(self, record: Record, now: float) -> None:
         _series(self._requests, record.route, str(record.http_status)).inc()
         status, error = record.status, record.failure
-        if status is None:
+        if status is None and not record.is_unenforced:
             return
         labels = (record.route, self._model_label(record), record.upstream or "")
+        if record.is_unenforced:
+            _series(self._budgets, *labels, "unenforced").inc()
+        if status is None:
+            return
         if not record.outcome:
             _series(self._endings, *labels, status).inc()
         for outcome in record.generations:
@@ -115,7 +119,9 @@ class Metrics:
     def _model_label(self, record: Record) -> str:
         """A model earns a label by being served. Some backends serve any name, so there is a limit too."""
         model = record.model or ""
-        served = record.status in ("completed", "incomplete")
+        served = record.status in ("completed", "incomplete") or (
+            record.is_unenforced and record.http_status == 200
+        )
         if served and len(self._models) < MOST_MODEL_LABELS and len(model) <= _LONGEST_MODEL_LABEL:
             self._models.add(model)
         return model if model in self._models else "other"

@@ -42,6 +42,7 @@ class Record:
     error: ApiError | None = None
     span: "RequestSpan | None" = None
     dropped_tools: list[str] | None = None
+    is_unenforced: bool = False  # it had a budget, and was relayed all the same
 
     @property
     def generations(self) -> list[Outcome]:

@@ -47,6 +47,10 @@ class Backend:
         """An Azure deployment has no list of models."""
         return "/deployments/" in self.options.url
 
+    def is_same_as(self, other: "Backend") -> bool:
+        ours, theirs = self.options, other.options
+        return (ours.url, ours.key, ours.dialect) == (theirs.url, theirs.key, theirs.dialect)
+
     async def close(self) -> None:
         await self._pool.close()
 

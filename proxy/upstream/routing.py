@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+from typing import Self
 
 from proxy.config.settings import Settings
 from proxy.core.codec import Json
@@ -47,6 +48,12 @@ class Upstream:
     def lacks(self, path: str) -> bool:
         return time.monotonic() < self._missing_until.get(path, 0)
 
+    def inherit(self, earlier: Self) -> None:
+        self._missing_until = dict(earlier._missing_until)
+        self.detector.inherit(earlier.detector)
+        self.forms.inherit(earlier.forms)
+        self.refusals.inherit(earlier.refusals)
+
     def forget(self) -> None:
         self._missing_until.clear()
         self.forms.forget()
@@ -59,10 +66,14 @@ class Router:
         self._backends: list[Backend] = []
         self._first_probes: list[asyncio.Task[object]] = []
 
-    def open(self, settings: Settings) -> None:
+    def open(self, settings: Settings, earlier: "Router | None" = None) -> None:
+        """At a reload, an upstream keeps what the `earlier` router learnt about the same backend."""
         for options in settings.all_upstreams():
             self._backends.append(backend := Backend(options, settings))
-            self.upstreams.append(Upstream(backend))
+            self.upstreams.append(upstream := Upstream(backend))
+            for known in earlier.upstreams if earlier else ():
+                if known.backend.is_same_as(backend):
+                    upstream.inherit(known)
         self._first_probes = [
             asyncio.create_task(each.detector.dialect(Headers())) for each in self.upstreams
         ]

@@ -83,6 +83,7 @@ class NativeReply:
             upstream_id=self.upstream_id,
             usage=_chat_usage(usage) if isinstance(usage, dict) else None,
             budget=budget,
+            budget_outcome=None if budget is None else "unenforced",
         )
 
     def _frame(self, raw: bytes, payload: bytes) -> bytes:

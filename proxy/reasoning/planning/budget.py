@@ -54,6 +54,19 @@ class BudgetPolicy(BudgetOptions):
         values["max_budget"] = min(maxima, default=None)
         return cls.model_construct(**values)
 
+    @property
+    def has_rules(self) -> bool:
+        """Whether something other than a budget may cut a reply."""
+        return bool(self.break_loops or self.max_thinking_seconds)
+
+    def sets_budget(self, effort: str = "", *, has_cap: bool = False) -> bool:
+        """Whether the header, the suffix or the settings give a request a budget."""
+        if self.max_budget is not None or (has_cap and self.answer_reserve):
+            return True
+        if self.chosen:
+            return self.chosen.budget != UNLIMITED
+        return self.default_budget is not None or effort in self.effort_budgets
+
     def choosing(self, value: str, source: str) -> Self:
         """The same policy, with the budget that a header or a suffix names. Raises a 400 for a bad one."""
         efforts = STANDARD_EFFORTS | self.effort_budgets
@@ -91,8 +104,18 @@ def chose_off(body: Json, policy: BudgetPolicy) -> bool:
     return bool(policy.chosen and policy.chosen.is_off) and _in_body(body, policy) is None
 
 
+def has_budget(body: Json, policy: BudgetPolicy) -> bool:
+    """For a request that is relayed, and so is not checked: whether it has a budget from anywhere."""
+    given = next((value for path in SPELLINGS if (value := get(body, path)) is not None), None)
+    if given is not None:
+        return given != UNLIMITED or policy.max_budget is not None
+    return policy.sets_budget(effort_in(body), has_cap="max_tokens" in body)
+
+
 def effort_in(body: Json) -> str:
-    effort = body.get("reasoning_effort") or get(body, "reasoning.effort")
+    effort = (
+        body.get("reasoning_effort") or get(body, "reasoning.effort") or get(body, "output_config.effort")
+    )
     return effort if isinstance(effort, str) else ""
 
 

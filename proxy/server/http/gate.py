@@ -26,9 +26,15 @@ def _openai_shape(error: ApiError, request_id: str) -> tuple[Json, int]:
     return error.envelope(), error.status
 
 
-def gated(gateway: Gateway, name: str, route: Route, shape: ErrorShape = _openai_shape) -> Handler:
+def gated(
+    gateway: Gateway, name: str, route: Route, shape: ErrorShape = _openai_shape, id_header: str | None = None
+) -> Handler:
+    """`id_header` is where this protocol's clients read the request's id, if not in X-Request-Id."""
+
     async def handle(request: web.Request) -> web.StreamResponse:
         turn = HttpTurn(request, gateway, name)
+        if id_header:
+            turn.reply_headers[id_header] = turn.record.request_id
         task = asyncio.current_task()
         assert task
         # aiohttp writes a whole reply after this returns, but in the same task.

@@ -16,6 +16,7 @@ from proxy.protocols.messages.headers import chat_headers, with_bearer
 from proxy.protocols.messages.request import read_count_request, read_message_request, translate
 from proxy.protocols.messages.thinking import chat_request, with_effort
 from proxy.protocols.messages.writer import MessageWriter
+from proxy.reasoning.planning.budget import effort_in
 from proxy.server.gateway import Gateway
 from proxy.server.http.gate import gated
 from proxy.server.http.turn import HttpTurn
@@ -34,7 +35,7 @@ Translator = Callable[[HttpTurn, Target, Json], Awaitable[None]]
 
 def routes(gateway: Gateway) -> list[web.RouteDef]:
     return [
-        web.post(path, gated(gateway, name, partial(_serve, translator), error_reply))
+        web.post(path, gated(gateway, name, partial(_serve, translator), error_reply, "Request-Id"))
         for path, name, translator in (
             (MESSAGES, "messages", _create),
             (COUNT_TOKENS, "count_tokens", _count),
@@ -49,7 +50,8 @@ async def _serve(translator: Translator, turn: HttpTurn) -> None:
         model = read_fields(RoutedMessage, body).model
     except ApiError as error:
         # A backend with the route may take what thinkgate cannot read, such as a body with no model.
-        if error.status != 400 or not await _relay(turn, relay.default_target(turn), {}, raw):
+        target = turn.with_budget_header(relay.default_target(turn))
+        if error.status != 400 or not await _relay(turn, target, {}, raw):
             raise
         return
     target = turn.route_to(model)
@@ -92,11 +94,12 @@ async def _as_chat(turn: HttpTurn, target: Target, body: Json, fields: PromptFie
 
 async def _relay(turn: HttpTurn, target: Target, body: Json, raw: bytes) -> bool:
     """Let the backend's own route answer, if it should and it can. Returns whether it did."""
-    if not await _should_relay(turn, target):
+    if not await _should_relay(turn, target, body):
         return False
     upstream, settings = target.upstream, turn.settings
     with await relay.send_addressed(turn, target, body, raw) as reply:
         if reply.status not in NO_SUCH_ROUTE or upstream.backend.options.messages == "relay":
+            relay.note_lost_budget(turn, target, body)
             await relay.pass_on(turn, reply)
             return True
         with turn.deadline:
@@ -110,7 +113,7 @@ async def _relay(turn: HttpTurn, target: Target, body: Json, raw: bytes) -> bool
     return True
 
 
-async def _should_relay(turn: HttpTurn, target: Target) -> bool:
+async def _should_relay(turn: HttpTurn, target: Target, body: Json) -> bool:
     upstream, path = target.upstream, turn.request.path
     setting, is_open = upstream.backend.options.messages, relay.is_listed(turn, path)
     if target.policy.strict_budget or setting == "translate":
@@ -119,6 +122,8 @@ async def _should_relay(turn: HttpTurn, target: Target) -> bool:
         if not is_open:
             raise relay.unknown_route(turn)
         return True
+    if target.policy.has_rules or target.policy.sets_budget(effort_in(body), has_cap=True):
+        return False
     # Counts go the way that messages go. A missing count says nothing about messages.
     if not is_open or upstream.lacks(MESSAGES) or upstream.lacks(path):
         return False

@@ -6,7 +6,8 @@ from urllib.parse import quote, unquote
 
 from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError, model_not_found
-from proxy.reasoning.planning.budget import SUFFIX, BudgetPolicy
+from proxy.reasoning.planning.budget import SUFFIX, BudgetPolicy, has_budget
+from proxy.server.headers import BUDGET
 from proxy.server.http.body import body_pieces
 from proxy.server.http.turn import HttpTurn
 from proxy.server.snapshot import Target
@@ -26,6 +27,7 @@ _GENERATES_NOTHING = re.compile(
 _ONE_MODEL = "/v1/models/"
 # A JSON body up to this size is read even with one upstream, since its model may have a suffix.
 _READ_ANYWAY_BYTES = 1024 * 1024
+_MAY_NAME_A_BUDGET = re.compile(rb'@think-|"(?:max_)?thinking|"reasoning|"max_tokens')
 
 
 class _Untouched:
@@ -55,7 +57,7 @@ async def relay(turn: HttpTurn) -> None:
         and (depends_on_model or is_small_json)
     ):
         raw = await turn.read_encoded()
-        if depends_on_model or SUFFIX.encode() in raw:
+        if depends_on_model or _MAY_NAME_A_BUDGET.search(raw):
             body = await _json_in(turn, raw)
     if isinstance(model := body.get("model"), str) and (
         others or turn.is_restricted or _is_renamed(turn, model)
@@ -73,7 +75,20 @@ def default_target(turn: HttpTurn) -> Target:
 async def relay_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes | None) -> None:
     """`raw` is the body as it came, and `body` is its JSON, if they have been read."""
     with await send_addressed(turn, target, body, raw) as reply:
+        note_lost_budget(turn, target, body)
         await pass_on(turn, reply)
+
+
+def note_lost_budget(turn: HttpTurn, target: Target, body: Json) -> None:
+    """A relayed reply is not watched, so the log and the metrics say that its budget was not enforced."""
+    header = turn.client_headers.get(BUDGET, "unlimited").strip().lower()
+    has_one = header != "unlimited" or has_budget(body, target.policy)
+    turn.record.is_unenforced = has_one and may_generate(turn)
+
+
+def may_generate(turn: HttpTurn) -> bool:
+    request = turn.request
+    return request.method not in ("GET", "HEAD", "DELETE") and not _GENERATES_NOTHING.fullmatch(request.path)
 
 
 async def send_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes | None) -> BackendResponse:
@@ -138,15 +153,9 @@ def _is_renamed(turn: HttpTurn, model: str) -> bool:
 
 
 def _refuse_if_closed(turn: HttpTurn, policy: BudgetPolicy) -> None:
-    request = turn.request
-    if (
-        policy.strict_budget
-        and request.method not in ("GET", "HEAD", "DELETE")
-        and not _GENERATES_NOTHING.fullmatch(request.path)
-    ):
-        message = (
-            f"{request.rel_url.raw_path[:200]} is closed, since it has no budget and budgets are strict here."
-        )
+    if policy.strict_budget and may_generate(turn):
+        path = turn.request.rel_url.raw_path[:200]
+        message = f"{path} is closed, since it has no budget and budgets are strict here."
         raise ApiError(403, message, code="route_closed")
 
 

@@ -5,6 +5,7 @@ import time
 from collections.abc import Callable
 from dataclasses import dataclass
 from enum import Enum, auto
+from typing import Self
 
 from proxy.core.errors import ApiError
 from proxy.dialects.dialect import Dialect
@@ -72,6 +73,10 @@ class Detector:
                 ready = False
             self._readiness = (time.monotonic() + _READINESS_KEEPS_S, ready)
         return ready
+
+    def inherit(self, earlier: Self) -> None:
+        self._identity, self._trouble, self._asked_at = earlier._identity, earlier._trouble, earlier._asked_at
+        self._outages = earlier._outages - earlier._backend.outages  # an outage not yet seen still counts
 
     def close(self) -> None:
         if self._asking:

@@ -5,7 +5,7 @@ import contextlib
 import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
-from typing import TypeVar
+from typing import Self, TypeVar
 
 from proxy.core.codec import Json, dumps_for_backend, object_in
 from proxy.core.errors import ApiError, bad_gateway
@@ -112,6 +112,12 @@ class FormMemory:
             entry.let_down_by.add(form)
             if entry.probing.done():
                 entry.expires = 0
+
+    def inherit(self, earlier: Self) -> None:
+        """Probes that are still running use the earlier connections, which are about to close."""
+        self._entries = {
+            subject: entry for subject, entry in earlier._entries.items() if entry.probing.done()
+        }
 
     def forget(self) -> None:
         for entry in self._entries.values():

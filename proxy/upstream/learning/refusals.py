@@ -7,6 +7,7 @@ accepted is never remembered as refused, and nor is anything that was refused al
 import time
 from collections.abc import Set
 from dataclasses import dataclass, field
+from typing import Self
 
 from proxy.reasoning.planning.plan import Plan
 from proxy.telemetry.logs import log
@@ -49,6 +50,9 @@ class Refusals:
             known.refused = self.of(path, first.model) | lasting
             known.refused_until = time.monotonic() + REFUSAL_LASTS_S
             log.warning("the backend refuses these fields", upstream=self._name, fields=sorted(lasting))
+
+    def inherit(self, earlier: Self) -> None:
+        self._known = dict(earlier._known)
 
     def forget(self) -> None:
         self._known.clear()
