@@ -1,0 +1,61 @@
+"""What belongs to one key stays with it: a client's budget, and the secret of an upstream."""
+
+import pytest
+from aiohttp import web
+
+from tests.support.wire import CHAT, HI, RESPONSES
+
+
+def as_key(key):
+    return {"Authorization": f"Bearer {key}"}
+
+
+async def budget_of(proxy, key, **fields):
+    return (await (await proxy.chat(as_key(key), **fields)).json())["thinkgate"]["budget"]
+
+
+@pytest.mark.parametrize("model", ["m", "an-alias"])
+async def test_keys_that_take_turns_each_get_their_own_budget(start_proxy, backend, model):
+    proxy = await start_proxy(
+        default_budget=100,
+        api_key=["plain"],
+        aliases={"an-alias": {"model": "m"}},
+        keys={"a": {"key": "small", "default_budget": 10}, "b": {"key": "large", "default_budget": 900}},
+    )
+    budgets = [await budget_of(proxy, key, model=model) for key in ("small", "large", "plain", "small")]
+    assert budgets == [body["thinking_token_budget"] for body in backend.seen] == [10, 900, 100, 10]
+
+
+@pytest.mark.parametrize("own_maximum", [5000, None])
+@pytest.mark.parametrize("layer", ["key", "alias"])
+async def test_neither_a_key_nor_an_alias_raises_its_upstreams_maximum(
+    start_proxy, backend, layer, own_maximum
+):
+    options = {"key": {}, "alias": {}, layer: {"max_budget": own_maximum}}
+    proxy = await start_proxy(
+        upstreams=[{"url": backend.url, "max_budget": 50}],
+        keys={"team": {"key": "k", **options["key"]}},
+        aliases={"deep": {"model": "m", **options["alias"]}},
+    )
+    refused = await proxy.chat(as_key("k"), model="deep", thinking_token_budget=51)
+    assert refused.status == 400 and not backend.seen
+    assert await budget_of(proxy, "k", model="deep") == 50
+
+
+@pytest.mark.parametrize("status", [401, 403])
+@pytest.mark.parametrize(
+    "path, fields",
+    [
+        (CHAT, {"messages": [HI]}),
+        (CHAT, {"messages": [HI], "stream": True}),
+        (RESPONSES, {"input": "hi"}),
+        ("/v1/messages", {"messages": [HI], "max_tokens": 9}),
+    ],
+    ids=["chat", "a chat stream", "responses", "messages"],
+)
+async def test_an_upstream_key_that_the_backend_quotes_is_masked(start_proxy, backend, path, fields, status):
+    refusal = {"error": {"message": "Wrong key: sk-upstream. Is sk-upstream yours?"}}
+    backend.script = lambda _: web.json_response(refusal, status=status)
+    proxy = await start_proxy(upstream_key="sk-upstream", messages="translate")
+    said = await (await proxy.post(path, json={"model": "m", **fields})).text()
+    assert "Wrong key: ***." in said and "sk-upstream" not in said
