@@ -297,3 +297,17 @@ async def test_no_part_of_a_redis_password_reaches_a_message(shape, mark, capsys
     except StartupError as error:
         said = str(error)
     assert not re.search("hunter|gatherer|:12\\b", said + capsys.readouterr().err)
+
+
+async def test_after_a_failover_the_next_save_reaches_the_new_primary(redis_url, tmp_path):
+    store, entry, port = store_at(redis_url), Entry(None, b"1", b"2"), free_port()
+    with redis_server(port, tmp_path), redis.from_url(redis_url) as old:
+        wait_for_port(port)
+        await store.save("before", entry, NOW)
+        old.replicaof("127.0.0.1", port)
+        # The address now leads to the new primary, as a Service's would, and open connections stay.
+        for connection in store._redis.connection_pool._available_connections:
+            connection.port = port
+        await store.save("after", entry, NOW)
+        assert await store.load("after", NOW) == entry
+        await store.close()

@@ -8,7 +8,7 @@ from urllib.parse import parse_qs, unquote, urlsplit
 from redis.asyncio import BlockingConnectionPool, Redis
 from redis.asyncio.retry import Retry
 from redis.backoff import NoBackoff
-from redis.exceptions import RedisError
+from redis.exceptions import ReadOnlyError, RedisError
 
 from proxy.core.errors import StartupError
 from proxy.store.base import FORMAT_VERSION, Entry, Limits, StoreError, check_format
@@ -92,7 +92,10 @@ class RedisStore:
                 timeout=_TIMEOUT_S,
                 socket_timeout=_TIMEOUT_S,
                 socket_connect_timeout=_TIMEOUT_S,
-                retry=Retry(NoBackoff(), 1),  # for a connection that a restart left stale
+                # A restart leaves a connection dead, and a failover leaves it with a read-only replica.
+                # Either way, the command is sent once more on a new connection.
+                retry=Retry(NoBackoff(), 1),
+                retry_on_error=[ReadOnlyError],
             )
             pool.make_connection()  # type: ignore[no-untyped-call]
         except (ValueError, TypeError, RedisError):
@@ -151,7 +154,7 @@ class RedisStore:
             return await self._scripts[script](args=(oldest, *arguments))
         except RedisError as error:
             cause = self._cause(error)
-            traceback.clear_frames(error.__traceback__)  # they hold the entry, in a cycle
+            traceback.clear_frames(error.__traceback__)  # a reference cycle in them would keep the entry
         raise StoreError(cause)
 
     def _cause(self, error: RedisError) -> str:
