@@ -196,3 +196,28 @@ async def test_a_thousand_idle_sockets_cost_little_and_do_not_hold_up_a_drain(ba
         process.terminate()
         assert {await raw.close_code() for raw in sockets} == {1001}
         assert each < 60_000 and await asyncio.to_thread(process.wait, 10) == 0
+
+
+@pytest.mark.parametrize(
+    "sent, code",
+    [
+        (masked(TEXT, b'{"input":"\xff"}'), 1007),
+        (masked(TEXT, b'"\xed\xa0\xbd"'), 1007),
+        (masked(FIRST, b"{}") + masked(LAST, b"\xc3"), 1007),
+        (masked(CLOSE, b"\x03"), 1002),
+        *((masked(CLOSE, code.to_bytes(2)), 1002) for code in (999, 1005, 1015, 2999, 5000)),
+        (masked(CLOSE, (1000).to_bytes(2) + b"\xff"), 1007),
+        (masked(CLOSE, (4000).to_bytes(2) + "adiós".encode()), 1000),
+    ],
+)
+async def test_the_close_code_names_what_was_wrong(serve, sent, code):
+    gateway, open_socket = await serve()
+    raw = await open_socket()
+    raw.writer.write(sent)
+    assert (await raw.close_code(), gateway.memory.total) == (code, 0)
+
+
+async def test_a_refused_version_is_told_which_one_is_served(proxy):
+    asking = {"Connection": "Upgrade", "Upgrade": "websocket", "Sec-WebSocket-Version": "8"}
+    reply = await proxy.get("/v1/responses", headers=asking)
+    assert (reply.status, reply.headers["Sec-WebSocket-Version"]) == (400, "13")

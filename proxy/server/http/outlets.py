@@ -5,9 +5,11 @@ pause whenever it holds any bytes, so that "not paused" means "all sent".
 """
 
 import asyncio
+import contextlib
 from collections.abc import Awaitable, Callable, Mapping, Sequence
 
 from aiohttp import HttpVersion11, web
+from aiohttp.abc import AbstractStreamWriter
 
 from proxy.core.errors import ApiError
 from proxy.server.outlet import ClientLeft
@@ -20,6 +22,12 @@ EVENT_STREAM = {
 }
 
 _CHECKS_PER_TIMEOUT = 4
+
+
+async def until_sent(writer: AbstractStreamWriter) -> None:
+    """Wait until all that was written has gone out, or the client has left."""
+    with contextlib.suppress(ConnectionError):
+        await writer.drain()
 
 
 class ClientTimeout:
@@ -146,7 +154,8 @@ class StreamOutlet:
         if self._opening and not self._opening.done():
             await asyncio.shield(self._opening)
         if self._protocol.writing_paused:
-            await self._wait_on_client(self._request.writer.drain())
+            # Cancelling aiohttp's future, as the drain's deadline would, cancels every later wait too.
+            await self._wait_on_client(asyncio.shield(until_sent(self._request.writer)))
             self._count_down(0)
 
     async def finish(self, last: bytes) -> None:

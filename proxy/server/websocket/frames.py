@@ -5,12 +5,15 @@ against `max_held_bytes`, and its writer would cost an `await` for each token.
 """
 
 import base64
+import codecs
 import hashlib
 import struct
 from dataclasses import dataclass
 from enum import IntEnum
 
 from proxy.protocols.framing import Framing
+
+VERSION = "13"
 
 _HANDSHAKE_SUFFIX = b"258EAFA5-E914-47DA-95CA-C5AB0DC85B11"
 _FINAL, _RESERVED, _OPCODE = 0x80, 0x70, 0x0F  # These are the bits of a frame's first byte.
@@ -33,11 +36,40 @@ class CloseCode(IntEnum):
     NORMAL = 1000
     GOING_AWAY = 1001
     PROTOCOL_ERROR = 1002
+    INVALID_TEXT = 1007
     POLICY_VIOLATION = 1008
 
 
 class BadFrame(Exception):
     """The client broke the WebSocket protocol, so nothing more of what it sends can be read."""
+
+    def __init__(self, reason: str, code: CloseCode = CloseCode.PROTOCOL_ERROR) -> None:
+        super().__init__(reason)
+        self.code = code
+
+
+class TextCheck:
+    """Raises BadFrame for text that is not UTF-8. A character may be split between two pieces."""
+
+    def __init__(self) -> None:
+        self._decoder = codecs.getincrementaldecoder("utf-8")()
+
+    def feed(self, piece: bytes, *, is_last: bool = False) -> None:
+        try:
+            self._decoder.decode(piece, is_last)
+        except UnicodeDecodeError:
+            raise BadFrame("The text is not UTF-8.", CloseCode.INVALID_TEXT) from None
+
+
+def check_close(payload: bytes) -> None:
+    """A client's close frame is empty, or has a code that may be sent and then a reason."""
+    if payload and not (len(payload) >= 2 and _may_be_sent(int.from_bytes(payload[:2]))):
+        raise BadFrame("The close frame has no valid code.")
+    TextCheck().feed(payload[2:], is_last=True)
+
+
+def _may_be_sent(code: int) -> bool:
+    return 1000 <= code <= 1003 or 1007 <= code <= 1014 or 3000 <= code <= 4999
 
 
 @dataclass(frozen=True, slots=True)

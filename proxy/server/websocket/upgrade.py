@@ -15,7 +15,7 @@ from proxy.server.http.turn import HttpTurn
 from proxy.server.memory import Charges
 from proxy.server.routes.responses.unstored import Unstored
 from proxy.server.runtime.drain import shutting_down
-from proxy.server.websocket.frames import accept_key
+from proxy.server.websocket.frames import VERSION, accept_key
 from proxy.server.websocket.socket import Socket
 from proxy.server.websocket.turn import Shared
 from proxy.server.websocket.wire import Wire
@@ -63,7 +63,11 @@ def _accept(upgrade: HttpTurn, sockets: int) -> tuple[web.StreamResponse, Charge
     if "Origin" in given and not headers.cors(given, settings.cors_origins):
         raise ApiError(403, "This origin is not in `cors_origins`.", code="origin_not_allowed")
     if not _is_handshake(request):
-        raise bad_request("This is not a valid handshake for WebSocket version 13.", code="malformed_request")
+        error = bad_request(
+            f"This is not a valid handshake for WebSocket version {VERSION}.", code="malformed_request"
+        )
+        error.headers = {"Sec-WebSocket-Version": VERSION}
+        raise error
     if upgrade.gateway.drain.begun:
         raise shutting_down()
     if sockets >= MOST_SOCKETS:
@@ -84,7 +88,7 @@ def _is_handshake(request: web.Request) -> bool:
         request.method == "GET"
         and not request.body_exists
         and "upgrade" in given.get("Connection", "").lower().replace(" ", "").split(",")
-        and given.get("Sec-WebSocket-Version") == "13"
+        and given.get("Sec-WebSocket-Version") == VERSION
         and _KEY.fullmatch(given.get("Sec-WebSocket-Key", "")) is not None
     )
 

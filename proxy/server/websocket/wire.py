@@ -13,10 +13,19 @@ from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_request
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import check_length
-from proxy.server.http.outlets import ClientTimeout
+from proxy.server.http.outlets import ClientTimeout, until_sent
 from proxy.server.memory import Charges
 from proxy.server.outlet import ClientLeft
-from proxy.server.websocket.frames import BadFrame, CloseCode, Head, Opcode, close_frame, frame
+from proxy.server.websocket.frames import (
+    BadFrame,
+    CloseCode,
+    Head,
+    Opcode,
+    TextCheck,
+    check_close,
+    close_frame,
+    frame,
+)
 from proxy.telemetry.record import Record
 
 _PIECE_BYTES = 64 * 1024
@@ -31,9 +40,11 @@ class SocketMessage:
     settings: Settings
     charges: Charges
     refusal: ApiError | None = None
+    _check: TextCheck = field(default_factory=TextCheck)
     _text: io.BytesIO = field(default_factory=io.BytesIO)
 
     def add(self, piece: bytes) -> None:
+        self._check.feed(piece)
         try:
             check_length(self._text.tell() + len(piece), self.settings)
             self.charges.request(len(piece))
@@ -41,6 +52,10 @@ class SocketMessage:
             self.refuse(error.bare())
         else:
             self._text.write(piece)
+
+    def end(self) -> None:
+        if not self.refusal:
+            self._check.feed(b"", is_last=True)
 
     def refuse(self, error: ApiError) -> None:
         self.refusal = error
@@ -92,9 +107,7 @@ class Wire:
             self._transport.write(frames)
 
     async def sent(self) -> None:
-        """Wait until all that was written has gone out, or the client has left."""
-        with contextlib.suppress(ConnectionError):
-            await self._writer.drain()
+        await until_sent(self._writer)
 
     def close(self, code: CloseCode, reason: str = "") -> None:
         """Say goodbye. Hanging up at once could cost the client what it has not read yet."""
@@ -109,11 +122,11 @@ class Wire:
         return is_idle
 
     async def receive(self) -> SocketMessage:
-        """The next message. Its `charges` is the caller's to release. Raises ClientLeft."""
+        """The next message. The caller must release its `charges`. Raises ClientLeft."""
         try:
             return await self._read_message(await self._next_data_frame(None))
         except BadFrame as error:
-            self.close(CloseCode.PROTOCOL_ERROR, str(error))
+            self.close(error.code, str(error))
         except TimeoutError:
             self.close(CloseCode.POLICY_VIOLATION, "A message stalled for longer than client_timeout.")
         except asyncio.IncompleteReadError:
@@ -136,6 +149,7 @@ class Wire:
                 if head.opcode is not Opcode.CONTINUATION:
                     raise BadFrame("A message began before the last one ended.")
                 await self._read_payload(head, message)
+            message.end()
         except BaseException:
             message.charges.release()
             raise
@@ -165,6 +179,7 @@ class Wire:
                 if head.opcode is Opcode.PING:
                     self._pong(payload)
                 elif head.opcode is Opcode.CLOSE:
+                    check_close(payload)
                     self.close(CloseCode.NORMAL)
                     raise ClientLeft
 
