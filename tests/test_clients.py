@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import json
 import socket
+import uuid
 
 import pytest
 
@@ -204,3 +205,22 @@ async def test_a_head_that_begins_in_the_read_of_another_request_is_timed(serve)
 async def test_pipelined_requests_are_answered(serve):
     reader, _ = await (await serve()).connect(wire(head="X: y") * 3 + wire())
     assert (await reader.read()).count(b"200 OK") == 4
+
+
+async def test_a_client_that_is_still_there_at_the_drains_deadline_gets_its_ending(serve, backend):
+    gateway = await serve()
+    backend.replies(Stream([*[chunk({"content": "x" * 50_000})] * 400, forever()]))
+    reader, _ = await gateway.connect(wire(stream=True))
+    await backend.reached.wait()
+    written = None
+    while written != (written := backend.written):
+        await asyncio.sleep(0.1)
+    gateway.drain.deadline.expire()
+    await backend.hung_up.wait()
+    assert b"shutting down" in await rest_of(reader) and await gateway.statuses() == [200]
+
+
+async def test_a_request_id_that_thinkgate_makes_is_a_uuid(proxy, backend):
+    ids = [(await proxy.chat()).headers["X-Request-Id"] for _ in range(20)]
+    assert ids == [request.headers["X-Request-Id"] for request, _ in backend.requests] and len(set(ids)) == 20
+    assert ids == [str(uuid.UUID(each, version=4)) for each in ids]

@@ -14,6 +14,7 @@ BUDGET = "X-Thinkgate-Budget"
 TERMINAL_EVENT = "X-Thinkgate-Terminal-Event"
 
 _USABLE_REQUEST_ID = re.compile(r"[ -~]{1,200}")
+_UUID_FIXED_BITS, _UUID_VERSION_4 = 0xF000_C000 << 48, 0x4000_8000 << 48
 _ONE_HOP = frozenset(
     """connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
     transfer-encoding upgrade date server alt-svc x-request-id x-thinkgate-terminal-event
@@ -38,7 +39,13 @@ def size_of(raw_headers: Iterable[tuple[bytes, bytes]]) -> int:
 
 def request_id(headers: Mapping[str, str]) -> str:
     given = headers.get(REQUEST_ID)
-    return given if given and _USABLE_REQUEST_ID.fullmatch(given) else f"req_{random.getrandbits(96):024x}"
+    return given if given and _USABLE_REQUEST_ID.fullmatch(given) else _new_uuid()
+
+
+def _new_uuid() -> str:
+    """A version 4 UUID. The id is no secret, and `uuid.uuid4` would take several times as long."""
+    digits = (random.getrandbits(128) & ~_UUID_FIXED_BITS | _UUID_VERSION_4).to_bytes(16).hex()
+    return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"
 
 
 def credentials(headers: Mapping[str, str]) -> list[str]:
