@@ -8,6 +8,7 @@ from click.testing import CliRunner
 from proxy import __version__
 from proxy.cli import main
 from proxy.config.loading import load_settings
+from proxy.config.reloading import Source
 from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
 
@@ -124,3 +125,14 @@ def test_the_team_example_loads(monkeypatch):
     monkeypatch.setenv("RESEARCH_KEY", "b")
     settings = load_settings({}, EXAMPLES / "team.yaml")
     assert (settings.keys["search"].secret, settings.effort_budgets["high"]) == ("a", 16384)
+
+
+@pytest.mark.parametrize("blank", ["", " \r\n", "# max_budget: 16\n", "---\n", "\ufeff"])
+def test_a_blank_file_starts_but_does_not_reload(tmp_path, blank):
+    (path := tmp_path / "c.yaml").write_text(blank)
+    source = Source({"demo": True}, path)
+    running = source.load()
+    with pytest.raises(StartupError, match="is blank"):
+        source.reload(running)
+    path.write_text("{}")
+    assert source.reload(running) == (running, [])

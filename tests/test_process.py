@@ -6,12 +6,15 @@ import json
 import signal
 import socket
 import subprocess
+import sys
 import urllib.request
+from unittest.mock import Mock
 
 import aiohttp
 import psutil
 import pytest
 
+from proxy.server.runtime.listener import url_of
 from tests.support.backend import Stream, forever
 from tests.support.process import THINKGATE, thinkgate, wait_until
 from tests.support.wire import CHAT, HI, RESPONSES, chunk, events_in, final_response, reasoning_tokens
@@ -142,3 +145,55 @@ async def test_a_reload_reaches_every_worker_and_its_replacement(
     for worker in psutil.Process(process.pid).children():
         worker.kill()
     assert await budget() == 2
+
+
+async def test_workers_load_the_file_as_the_supervisor_checked_it(serve, session, tmp_path):
+    config, log = tmp_path / "c.yaml", tmp_path / "log"
+    config.write_text("{}")
+    process = serve("--config", config, "--workers", 2, log=log)
+    wait_until(lambda: len(psutil.Process(process.pid).children()) == 2, "both workers")
+    for worker in (workers := psutil.Process(process.pid).children()):
+        worker.suspend()
+    config.write_text("#" * 200_000 + "\nmax_budget: 16")
+    process.send_signal(signal.SIGHUP)
+    wait_until(lambda: "settings reloaded" in log.read_text(), "the reload")
+    config.write_text("max_bu")
+    for worker in workers:
+        worker.resume()
+
+    async def status():
+        ask = {**ASK, "thinking_budget": 99}
+        async with session.post(process.url + RESPONSES, json=ask, headers={"Connection": "close"}) as reply:
+            return reply.status
+
+    async with asyncio.timeout(20):
+        while set(await asyncio.gather(*(status() for _ in range(12)))) != {400}:
+            pass
+    assert "not reloaded" not in log.read_text()
+
+
+def test_the_hint_names_an_address_that_a_client_can_use():
+    assert url_of(Mock(getsockname=lambda: ("0.0.0.0", 80))) == "http://127.0.0.1:80"
+    assert url_of(Mock(getsockname=lambda: ("::", 80, 0, 0))) == "http://[::1]:80"
+
+
+def python(code):
+    return subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, timeout=60)
+
+
+def test_as_pid_1_sigterm_is_handled_before_any_library_is_imported():
+    result = python("""
+import os, signal, sys
+os.getpid = lambda: 1
+sys.addaudithook(lambda event, args: event == "import" and args[0] == "click" and signal.raise_signal(15))
+import proxy.cli""")
+    assert (result.returncode, result.stderr) == (143, "")
+
+
+def test_several_workers_with_no_temporary_folder_are_one_message():
+    result = python("""
+import tempfile, proxy.cli
+tempfile.tempdir = "/no/such/folder"
+proxy.cli.main("serve --demo --port 0 --workers 2 --store none".split())""")
+    assert result.returncode == 1 and "temporary folder" in result.stderr.splitlines()[-1]
+    assert "Traceback" not in result.stderr

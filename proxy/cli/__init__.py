@@ -1,5 +1,8 @@
 """The `thinkgate` command."""
 
+from proxy.cli import sigterm  # noqa: F401 (it must come before any library)
+
+# isort: split
 import click
 
 from proxy import __version__

@@ -1,6 +1,7 @@
 """Merging flags over the environment over the file, with errors that say where a value came from."""
 
 import difflib
+import io
 import os
 import re
 from collections.abc import Callable, Hashable, Iterable, Mapping
@@ -32,10 +33,14 @@ class _UniqueKeyLoader(yaml.SafeLoader):
 
 
 def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Settings:
+    return merge_settings(flags, config, parse_file(config, read_file(config)) if config else None)
+
+
+def merge_settings(flags: Mapping[str, Any], config: Path | None, in_file: dict[str, Any] | None) -> Settings:
     values: dict[str, Any] = {}
     origins: dict[str, str] = {}
     layers: tuple[tuple[Mapping[str, Any], Callable[[str], str]], ...] = (
-        (_read_file(config) if config else {}, lambda key: f"{config}: {key}"),
+        (in_file or {}, lambda key: f"{config}: {key}"),
         (_read_environment(), lambda key: f"{ENV_PREFIX}{key.upper()}"),
         (flags, lambda key: f"--{key.replace('_', '-')}"),
     )
@@ -52,12 +57,19 @@ def load_settings(flags: Mapping[str, Any], config: Path | None = None) -> Setti
     return settings
 
 
-def _read_file(path: Path) -> dict[str, Any]:
+def read_file(path: Path) -> bytes:
     try:
-        with path.open("rb") as file:
-            values = yaml.load(file, _UniqueKeyLoader)
+        return path.read_bytes()
     except OSError as error:
         raise StartupError(f"{path}: {error.strerror}") from None
+
+
+def parse_file(path: Path, content: bytes) -> dict[str, Any] | None:
+    """None for a file that is blank, or has only comments."""
+    stream = io.BytesIO(content)  # Given bytes, YAML's errors would quote a line, which may have a key.
+    stream.name = str(path)
+    try:
+        values = yaml.load(stream, _UniqueKeyLoader)
     except (yaml.YAMLError, ValueError, RecursionError) as error:
         raise StartupError(f"{path} is not valid YAML: {' '.join(str(error).split())}") from None
     if not isinstance(values, dict | None):
@@ -65,7 +77,7 @@ def _read_file(path: Path) -> dict[str, Any]:
     for key in values or ():
         if key not in Settings.model_fields:
             raise StartupError(f"{path}: {_unknown(str(key), Settings.model_fields)}")
-    return values or {}
+    return values
 
 
 def _read_environment() -> dict[str, Any]:

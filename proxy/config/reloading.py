@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from proxy.config.loading import load_settings
+from proxy.config.loading import merge_settings, parse_file, read_file
 from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
 
@@ -19,15 +19,20 @@ class Source:
 
     def __init__(self, flags: Mapping[str, Any], path: Path | None) -> None:
         self._flags, self._path = flags, path
-        self._loaded = self._seen = b""
+        self.loaded = self._seen = b""  # the file's bytes at the last load, and at the last look
 
     def load(self) -> Settings:
-        self._loaded = self._seen = self._content()
-        return load_settings(self._flags, self._path)
+        return merge_settings(self._flags, self._path, self._parse(None))
 
-    def reload(self, running: Settings) -> tuple[Settings, list[str]]:
-        """The settings to run with now, and the names of changes that must wait for a restart."""
-        fresh = self.load()
+    def reload(self, running: Settings, content: bytes | None = None) -> tuple[Settings, list[str]]:
+        """The settings to run with now, and the names of changes that must wait for a restart.
+
+        A worker gives the `content` that its supervisor checked, since the file may have changed again.
+        """
+        if (in_file := self._parse(content)) is None:
+            # An editor or a shell empties a file before it writes it.
+            raise StartupError(f"{self._path} is blank; write {{}} in it if no settings are meant")
+        fresh = merge_settings(self._flags, self._path, in_file)
         if running.has_keys and not fresh.has_keys:
             raise StartupError(
                 "it has no keys, and so would open the proxy to anyone; restart if that is meant"
@@ -37,9 +42,16 @@ class Source:
         return fresh.model_copy(update={name: getattr(running, name) for name in kept}), waiting
 
     def has_changed(self) -> bool:
-        """Call this now and then. A file may be half written, so a change counts once it holds still."""
+        """Call this now and then. A file may be half written, so a change counts when two looks agree."""
         before, self._seen = self._seen, self._content()
-        return self._seen == before != self._loaded
+        return self._seen == before != self.loaded
+
+    def _parse(self, content: bytes | None) -> dict[str, Any] | None:
+        if self._path is None:
+            return {}
+        self.loaded = self._seen = b""  # so that a missing file is reported once
+        self.loaded = self._seen = read_file(self._path) if content is None else content
+        return parse_file(self._path, self.loaded)
 
     def _content(self) -> bytes:
         try:

@@ -8,6 +8,8 @@ import signal
 import socket
 import sys
 from collections.abc import AsyncIterator, Coroutine
+from dataclasses import dataclass
+from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from proxy import __version__, demo
@@ -22,6 +24,12 @@ from proxy.telemetry.logs import configure_logs, log
 from proxy.upstream.diagnosis import warn_of_faults, warn_of_shadows
 
 T = TypeVar("T")
+
+
+@dataclass(frozen=True, slots=True)
+class _Supervisor:
+    pid: int
+    pipe: Connection  # on which it sends each settings file that it has checked
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -60,33 +68,40 @@ def _supervise(settings: Settings, source: Source | None, listening: socket.sock
         settings = gateway.settings
         return reloaded
 
-    def reloads(asked: bool) -> bool:
-        return (asked or _file_changed(settings, source)) and run(rehearse_reload())
+    def reload(asked: bool) -> bytes | None:
+        is_reloaded = (asked or _file_changed(settings, source)) and run(rehearse_reload())
+        return source.loaded if source and is_reloaded else None
+
+    def work(pipe: Connection) -> None:
+        run(_work(settings, source, listening, _Supervisor(pid, pipe)))
 
     run(rehearse())
-    supervisor = os.getpid()
-    supervise(settings.workers, lambda: run(_work(settings, source, listening, supervisor)), reloads)
+    pid = os.getpid()
+    supervise(settings.workers, work, reload)
 
 
 async def _work(
-    settings: Settings, source: Source | None, listening: socket.socket, supervisor: int | None
+    settings: Settings, source: Source | None, listening: socket.socket, supervisor: _Supervisor | None
 ) -> None:
-    signals, trimmer = _catch_signals(), Trimmer()
+    orders, trimmer = _listen_for_orders(supervisor), Trimmer()
     async with _gateway(settings) as gateway, serving(gateway, listening):
         announcing = None if supervisor else asyncio.create_task(_announce(gateway, listening))
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
         gc.set_threshold(10_000)  # fewer collections, for a few megabytes of garbage
-        while supervisor in (None, os.getppid()):
+        while supervisor is None or supervisor.pid == os.getppid():
             try:
-                wants_to_stop = await asyncio.wait_for(signals.get(), LOOK_AROUND_EVERY_S) != "SIGHUP"
+                order = await asyncio.wait_for(orders.get(), LOOK_AROUND_EVERY_S)
             except TimeoutError:
                 trimmer.tick(is_idle=not gateway.drain.in_flight)
                 if supervisor or not _file_changed(gateway.settings, source):
                     continue
-                wants_to_stop = False
-            if wants_to_stop:
+                order = "SIGHUP"
+            if isinstance(order, bytes):
+                await _reload(gateway, source, checked=order)
+            elif order == "SIGHUP":
+                await _reload(gateway, source)
+            else:
                 break
-            await _reload(gateway, source, is_quiet=bool(supervisor))
         if announcing:
             announcing.cancel()
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
@@ -94,29 +109,35 @@ async def _work(
         await gateway.drain.run(gateway.settings.drain_timeout)
 
 
-def _catch_signals() -> asyncio.Queue[str]:
-    caught: asyncio.Queue[str] = asyncio.Queue()
+def _listen_for_orders(supervisor: _Supervisor | None) -> asyncio.Queue[str | bytes]:
+    """Each order is the name of a signal, or a settings file from the supervisor."""
+    orders: asyncio.Queue[str | bytes] = asyncio.Queue()
+    loop = asyncio.get_running_loop()
     if sys.platform != "win32":
-        for number in (signal.SIGTERM, signal.SIGINT, signal.SIGHUP):
-            asyncio.get_running_loop().add_signal_handler(number, caught.put_nowait, number.name)
-        signal.pthread_sigmask(signal.SIG_UNBLOCK, [signal.SIGHUP])  # a new worker has held it until now
-    return caught
+        for number in (signal.SIGTERM, signal.SIGINT, *([] if supervisor else [signal.SIGHUP])):
+            loop.add_signal_handler(number, orders.put_nowait, number.name)
+    if supervisor:
+        pipe = supervisor.pipe
+        loop.add_reader(pipe.fileno(), lambda: orders.put_nowait(pipe.recv_bytes()))
+        os.set_blocking(pipe.fileno(), True)  # a long file does not arrive in one read
+    return orders
 
 
 def _file_changed(settings: Settings, source: Source | None) -> bool:
     return settings.watch_config and source is not None and source.has_changed()
 
 
-async def _reload(gateway: Gateway, source: Source | None, *, is_quiet: bool = False) -> bool:
+async def _reload(gateway: Gateway, source: Source | None, checked: bytes | None = None) -> bool:
+    """`checked` is the file as the supervisor read it. The supervisor has then logged the reload."""
     try:
         if source is None:
             raise StartupError("they did not come from a file")
-        settings, waiting = source.reload(gateway.settings)
+        settings, waiting = source.reload(gateway.settings, checked)
         await gateway.reload(settings)
     except StartupError as error:
         log.error("the settings were not reloaded, and stay as they were", cause=str(error))
         return False
-    if not is_quiet:
+    if checked is None:
         if waiting:
             log.warning("these settings change only with a restart", settings=waiting)
         log.info("settings reloaded")
@@ -136,7 +157,14 @@ async def _gateway(settings: Settings) -> AsyncIterator[Gateway]:
 async def _announce(gateway: Gateway, listening: socket.socket) -> None:
     settings, url = gateway.settings, url_of(listening)
     upstreams = [upstream.backend.options.url for upstream in gateway.router.upstreams]
-    log.info("listening", url=url, upstreams=upstreams, workers=settings.workers, version=__version__)
+    log.info(
+        "listening",
+        url=url,
+        host=settings.host,
+        upstreams=upstreams,
+        workers=settings.workers,
+        version=__version__,
+    )
     if gateway.store:
         log.info(
             "prompts and replies of /v1/responses are stored; --store none turns that off",
@@ -148,7 +176,7 @@ async def _announce(gateway: Gateway, listening: socket.socket) -> None:
 
 
 def _allow_many_sockets() -> None:
-    """Each request holds two, and the usual soft limit is 1024."""
+    """Each request needs two open files, and the usual soft limit is 1024."""
     if sys.platform != "win32":
         import resource
 
