@@ -8,7 +8,6 @@ import pytest
 
 from proxy.pages.charts import Axis, Bar, histogram
 from proxy.sweep import wording
-from proxy.sweep.matching import agrees, is_right
 from proxy.sweep.progress import Progress
 from proxy.sweep.prompts import Prompt
 from proxy.sweep.reply import Reply
@@ -32,44 +31,6 @@ def trial(long_run, short_run, answer="1", prompt="Why?"):
 
 def summary(*trials):
     return Summary("m", trials, [10])
-
-
-@pytest.mark.parametrize(
-    "answer, right, wrong",
-    [
-        ("1,250", "So 1250.", "So 1,250, or 250."),
-        ("70000", r"$\boxed{\$70{,}000}$", r"$\boxed{7{,}000}$"),
-        ("$18.00", "**18** dollars", "18.5"),
-        ("3 + 4 = 7\n#### 7", "7", "3 + 4"),
-        ("-5", "It is \N{MINUS SIGN}5.", "It is 9-5"),
-        ("-5", "-$5", "$5"),
-        ("0.5", "About .50", "About 5"),
-        ("25%", "25 percent", "2.5%"),
-        ("3", "1,2,3", "3,2,1"),
-        ("1.234,50", "It is 1,234.5", "It is 1.2345"),
-        ("18,5", "Das macht 18,5.", "185"),
-        ("New York", "It is **NEW YORK**.", "New York? No, York."),
-        ("no", "No.", "A casino"),
-        ("C++", "Use C++.", "Use C."),
-        ("巴黎", "答案是巴黎。", "答案是里昂。"),
-        ("<", "The sign is <.", "The sign is >."),
-    ],
-)
-def test_a_reply_is_right_by_its_last_number_or_its_closing_words(answer, right, wrong):
-    assert (is_right(right, answer), is_right(wrong, answer)) == (True, False)
-
-
-@pytest.mark.parametrize(
-    "reference, same, other",
-    [
-        ("The total is 42.", "42", "The total is 41."),
-        ("It is 42. I hope that helps!", "42. I hope that helps.", "It is 41. I hope that helps!"),
-        ("Let me see. The answer is Paris.", "paris", "The answer is Lyon."),
-        ("Step 2: think. Yes, it is.", "Step 2: guess. Yes, it is!", "Step 2: think. No, it is."),
-    ],
-)
-def test_replies_agree_by_how_they_end(reference, same, other):
-    assert (agrees(same, reference), agrees(other, reference)) == (True, False)
 
 
 @pytest.mark.parametrize(

@@ -3,7 +3,7 @@
 from proxy.pages.charts import histogram
 from proxy.pages.rendering import render
 from proxy.sweep import wording
-from proxy.sweep.matching import final_answer
+from proxy.sweep.grading.matching import final_answer
 from proxy.sweep.summary import Summary
 
 

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from proxy.core.codec import Json
-from proxy.sweep.matching import final_answer
+from proxy.sweep.grading.matching import final_answer
 from proxy.sweep.prompts import Prompt
 
 SAMPLES = Path(__file__).with_name("samples.jsonl")

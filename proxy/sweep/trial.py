@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from dataclasses import dataclass
 
-from proxy.sweep.matching import agrees, is_right
+from proxy.sweep.grading.matching import agrees, is_right
 from proxy.sweep.prompts import Prompt
 from proxy.sweep.reply import Reply
 
