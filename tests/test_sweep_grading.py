@@ -5,6 +5,7 @@ import pytest
 from proxy.sweep.grading import maths
 from proxy.sweep.grading.matching import agrees, is_right
 from proxy.sweep.grading.picks import letter_in, verdict_in
+from proxy.sweep.prompts import calls_as_text
 
 
 @pytest.mark.parametrize(
@@ -182,6 +183,18 @@ def test_yes_or_no_is_found_where_people_put_it(reply, verdict):
 )
 def test_replies_agree_by_their_answers(reference, same, other):
     assert (agrees(same, reference), agrees(other, reference)) == (True, False)
+
+
+def test_tool_calls_agree_by_their_values_in_any_order():
+    def calls(*pairs):
+        return calls_as_text({"name": name, "arguments": arguments} for name, arguments in pairs)
+
+    reference = calls(("a", '{"x": 1, "y": 2}'), ("b", ""))
+    assert agrees(calls(("b", "{}"), ("a", '{"y":2,"x":1}')), reference)
+    assert not agrees(calls(("a", '{"x": 1, "y": 2}')), reference)
+    assert not agrees(
+        calls(("a", r'{"x": "\\boxed{1}", "y": 1}')), calls(("b", r'{"x": "\\boxed{1}", "y": 1}'))
+    )
 
 
 def test_what_cannot_be_worked_out_in_time_is_wrong_and_the_next_is_graded():

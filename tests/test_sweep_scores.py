@@ -25,7 +25,7 @@ def trial(long_run, short_run, answer="1", prompt="Why?"):
         fields = {"text": given} if isinstance(given, str) else given
         return Reply(budget, reasoning_tokens=tokens, output_tokens=tokens, cut=bool(budget), **fields)
 
-    asked = Prompt(1, [{"role": "user", "content": prompt}], answer)
+    asked = Prompt(1, [{"role": "user", "content": prompt}], (answer,) if answer else ())
     return Trial(asked, reply(None, 100, long_run), {10: reply(10, 10, short_run)})
 
 

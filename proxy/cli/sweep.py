@@ -23,7 +23,9 @@ def _budget_list(text: str) -> tuple[int, ...]:
 @click.option("--demo", is_flag=True, default=None, help="Use a simulated model and sample prompts instead.")
 @flags.config
 @flags.model
-@click.option("--prompts", metavar="FILE", type=Path, help="JSON Lines, CSV, or a prompt on each line.")
+@click.option("--prompts", metavar="FILE", type=Path, help="JSON, CSV, Parquet, or a prompt on each line.")
+@click.option("--prompt-column", metavar="NAME", help="The column of prompts, if it has an unusual name.")
+@click.option("--answer-column", metavar="NAME", help="The column of answers, if it has an unusual name.")
 @click.option(
     "--budgets", metavar="N,N", type=_budget_list, default="0,128,512,2048", help="The budgets to try."
 )

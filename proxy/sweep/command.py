@@ -15,7 +15,8 @@ from proxy.sweep.asking import Asker
 from proxy.sweep.journal import Journal, keyed_settings
 from proxy.sweep.options import SweepOptions
 from proxy.sweep.progress import Progress
-from proxy.sweep.prompts import Prompt, read_prompts
+from proxy.sweep.prompts import Prompt
+from proxy.sweep.reading.files import read_prompts
 from proxy.sweep.report import as_html
 from proxy.sweep.runner import Runner
 from proxy.sweep.summary import Summary
@@ -39,11 +40,13 @@ def run_sweep(settings: Settings, options: SweepOptions) -> int:
     """Returns the exit status. Raises StartupError where there is no result to show."""
     if not (options.prompts or settings.demo):
         raise StartupError("the sweep needs prompts: give --prompts FILE, or try --demo")
-    prompts = read_prompts(options.prompts or simulation.SAMPLES)[: options.limit]
+    path = options.prompts or simulation.SAMPLES
+    prompts, columns = read_prompts(path, options.prompt_column, options.answer_column)
+    click.echo(columns, err=True)
     replies, report = options.out / "replies.jsonl", options.out / "report.html"
     try:
         options.out.mkdir(parents=True, exist_ok=True)
-        summary = asyncio.run(_sweep(settings, options, prompts, Journal(replies)))
+        summary = asyncio.run(_sweep(settings, options, prompts[: options.limit], Journal(replies)))
         _require_a_score(summary)
         report.write_text(as_html(summary), encoding="utf-8", errors="replace")
     except OSError as error:

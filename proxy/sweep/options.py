@@ -10,6 +10,8 @@ class SweepOptions:
 
     prompts: Path | None
     model: str | None
+    prompt_column: str | None
+    answer_column: str | None
     budgets: tuple[int, ...]  # the smallest first
     limit: int | None
     max_tokens: int | None

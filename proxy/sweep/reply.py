@@ -2,7 +2,9 @@
 
 from dataclasses import dataclass, field
 
+from proxy.core.codec import Json
 from proxy.reasoning.think_tags import THINK, Style, Tags
+from proxy.sweep.prompts import calls_as_text
 
 
 @dataclass(frozen=True)
@@ -24,12 +26,18 @@ class Reply:
     reasoning_field: str | None = None
     opening_tag: str = THINK.opening
     closing_tag: str = THINK.closing
+    tool_calls: list[Json] = field(default_factory=list)  # each with its name and its arguments
 
     @property
     def style(self) -> Style:
         return Style(self.reasoning_field, Tags(self.opening_tag, self.closing_tag))
 
     @property
+    def answer(self) -> str:
+        """What is graded. Where there are tool calls, the text beside them is only a remark."""
+        return calls_as_text(self.tool_calls) if self.tool_calls else self.text
+
+    @property
     def has_answer(self) -> bool:
         """Whether it got to the end of an answer. The last number of half an answer means nothing."""
-        return not (self.error or self.capped) and bool(self.text.strip())
+        return not (self.error or self.capped) and bool(self.tool_calls or self.text.strip())

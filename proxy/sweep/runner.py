@@ -67,5 +67,5 @@ class Runner:
         if options.system and messages[0]["role"] not in ("system", "developer"):
             messages = [{"role": "system", "content": options.system}, *messages]
         chosen = {"max_tokens": options.max_tokens, "temperature": options.temperature}
-        request = {"model": self.model, "messages": messages, "stream": True}
+        request = {"model": self.model, "messages": messages, "stream": True, **prompt.fields}
         return request | {name: value for name, value in chosen.items() if value is not None}

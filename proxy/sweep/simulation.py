@@ -17,7 +17,7 @@ _THOUGHT = "This simulated thought stands in for a real one, and only its length
 
 class Simulation:
     def __init__(self, prompts: Sequence[Prompt]) -> None:
-        self._answers = {prompt.text: final_answer(prompt.answer or "yes") for prompt in prompts}
+        self._answers = {prompt.text: final_answer([*prompt.answers, "yes"][0]) for prompt in prompts}
 
     def script(self, request: Json) -> tuple[str, str]:
         """The reasoning and the answer for a chat request."""

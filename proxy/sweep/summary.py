@@ -84,7 +84,7 @@ class Summary:
 
     @property
     def measure(self) -> Literal["accuracy", "agreement", "mixed"]:
-        answered = [trial.prompt.answer is not None for trial in self.scored]
+        answered = [bool(trial.prompt.answers) for trial in self.scored]
         return "accuracy" if all(answered) else "mixed" if any(answered) else "agreement"
 
     @property

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from proxy.core.events import Chunk, Outcome
 from proxy.core.fields import count_at
+from proxy.core.tool_calls import ToolCalls
 from proxy.reasoning.call import Call
 from proxy.reasoning.counting.usage import REASONING_TOKENS
 from proxy.reasoning.generation import Generation
@@ -18,12 +19,15 @@ class Transcript:
     def __init__(self) -> None:
         self._reasoning: list[str] = []
         self._text: list[str] = []
+        self._tool_calls = ToolCalls()
 
     def write(self, chunk: Chunk) -> bytes:
         for delta in chunk.deltas:
             if delta.reasoning:
                 self._reasoning.append(delta.reasoning)
             self._text.append(delta.text + delta.refusal)
+            for part in delta.tool_calls:
+                self._tool_calls.add(part)
         return b""
 
     def comment(self, raw: bytes) -> bytes:
@@ -39,7 +43,7 @@ class Transcript:
         reasoning = len(self._reasoning) if counted is None else counted
         output = count_at(usage, "completion_tokens") or sum(map(_tokens_of, calls))
         # A backend that obeys a budget of 0 leaves no reasoning in which its cut would show.
-        never_began = outcome.budget == 0 and not reasoning and not error
+        never_began = outcome.budget == 0 and not (reasoning or error)
         reply = Reply(
             budget=outcome.budget,
             text="".join(self._text).strip(),
@@ -54,6 +58,7 @@ class Transcript:
             replayed=replayed,
             error=error.message if error else None,
             streamed=generation.call.reader.streamed,
+            tool_calls=[{"name": call.name, "arguments": call.arguments} for call in self._tool_calls.calls],
         )
         if not self._reasoning:
             return reply

@@ -85,7 +85,7 @@ def _on_the_scores(summary: Summary) -> Iterator[str]:
             f"A budget of {best.budget} lost {_some(best.lost, 'answer')} and gained {best.gained}. On more "
             f"prompts like these, it could lose up to {interval(best.lost, count)[1]:.0%} of the answers."
         )
-    if unanswered := sum(trial.prompt.answer is None for trial in summary.scored):
+    if unanswered := sum(not trial.prompt.answers for trial in summary.scored):
         yield (
             f"For {_some(unanswered, 'prompt')} with no `answer`, the score is agreement with the reply "
             "that had no budget, which may itself be wrong."
