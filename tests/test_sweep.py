@@ -14,6 +14,7 @@ from aiohttp import web
 from click.testing import CliRunner
 
 from proxy.cli import main
+from proxy.reasoning.planning.switches import is_thinking_off
 from proxy.sweep import simulation
 from proxy.telemetry.logs import configure_logs
 from tests.support.backend import Stream, forever
@@ -246,6 +247,45 @@ async def test_requests_run_side_by_side_up_to_the_concurrency(backend, argument
     assert (result.exit_code, len(most), max(most)) == (0, 6, 3)
 
 
+async def test_off_is_run_afresh_and_an_effort_shares_the_run_of_its_number(backend, arguments, monkeypatch):
+    solver = Solver(backend)
+    solver.trouble = lambda body: Stream(stream_of([{"content": "1"}])) if is_thinking_off(body) else None
+    monkeypatch.setenv("THINKGATE_EFFORT_BUDGETS", "low=40")
+    result = await invoke(*arguments("needs 40 of 100"), "--budgets", "high,low,40,off")
+    assert column(result, "budget") == ["off", "low", 40, "high", None]
+    assert (column(result, "reasoning_tokens"), column(result, "cut")) == (
+        [0, 40, 40, 100, 100],
+        [0, 1, 1, 0, 0],
+    )
+    assert (len(backend.seen), thoughts_handed(backend)) == (3, [40])
+    assert json.loads(result.stdout)["recommended"] == "off"
+
+
+async def test_a_rows_tools_are_sent_and_its_calls_are_saved_and_graded(backend, arguments, tmp_path):
+    command, call = arguments(), {"name": "book", "arguments": '{"nights": 2}'}
+    fields = {"tools": [{"type": "function", "function": {"name": "book"}}], "tool_choice": "auto"}
+    messages = [
+        {"role": "user", "content": "Book"},
+        {"role": "assistant", "tool_calls": [{"function": call}]},
+    ]
+    (tmp_path / "prompts.jsonl").write_text(json.dumps({"messages": messages, **fields}))
+    deltas = [{"tool_calls": [{"index": 0, "id": "c", "function": call}]}]
+    backend.script = lambda body: Stream(stream_of(deltas, "tool_calls"))
+    for _ in range(2):
+        assert column(await invoke(*command), "score") == [1] * 4
+    [request] = backend.seen
+    assert request.items() >= (fields | {"messages": messages[:1]}).items()
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [("--budgets", "8,lots"), ("--budgets", "8,auto"), ("--tolerance", "nan"), ("--answer-column", "x")],
+)
+async def test_a_bad_flag_is_refused_before_any_request(backend, arguments, flags):
+    result = await invoke(*arguments("needs 0 of 0"), *flags)
+    assert result.exit_code and not backend.seen and "Error" in result.stderr
+
+
 async def test_a_bad_file_is_refused_before_any_request(backend, arguments):
     result = await invoke(*arguments("needs 0 of 0", ""))
     assert (result.exit_code, backend.seen) == (1, []) and "line 2: this row has no" in result.stderr
@@ -268,4 +308,5 @@ async def test_the_demo_shows_a_trade_and_says_that_it_is_simulated(tmp_path, mo
 def test_a_server_loads_nothing_that_only_the_sweep_needs():
     code = "import sys, proxy.cli, proxy.server.process; print(*sys.modules)"
     loaded = set(subprocess.check_output([sys.executable, "-c", code], text=True).split())
-    assert "proxy.server.app" in loaded and not loaded & {"proxy.sweep", "jinja2", "tqdm"}
+    assert "proxy.server.app" in loaded
+    assert not loaded & {"proxy.sweep", "jinja2", "tqdm", "math_verify", "pyarrow"}

@@ -6,8 +6,10 @@ import sys
 
 import pytest
 
-from proxy.pages.charts import Axis, Bar, histogram
+from proxy.core.errors import StartupError
+from proxy.pages.charts import Axis, Bar, histogram, spread
 from proxy.sweep import wording
+from proxy.sweep.budgets import parse_budgets
 from proxy.sweep.progress import Progress
 from proxy.sweep.prompts import Prompt
 from proxy.sweep.reply import Reply
@@ -29,8 +31,8 @@ def trial(long_run, short_run, answer="1", prompt="Why?"):
     return Trial(asked, reply(None, 100, long_run), {10: reply(10, 10, short_run)})
 
 
-def summary(*trials):
-    return Summary("m", trials, [10])
+def summary(*trials, tolerance=0):
+    return Summary("m", trials, parse_budgets(["10"], {}), tolerance)
 
 
 @pytest.mark.parametrize(
@@ -127,3 +129,86 @@ def test_a_terminal_gets_a_bar_and_a_line_only_for_a_failure(monkeypatch):
     progress.close()
     shown = terminal.getvalue()
     assert "100%|" in shown and "budget 10: failed" in shown and "no budget" not in shown
+
+
+def test_labels_that_would_cover_each_other_are_lifted():
+    assert spread([(10, 50, "off"), (12, 48, "0"), (11, 49, "8"), (200, 50, "none")]) == [50, 38, 26, 50]
+
+
+def rivals(**runs):
+    """One prompt, whose long run is right in 100 tokens. A run is its text, tokens and peeks' tokens."""
+    budgets = parse_budgets([name.strip("_") for name in runs], {"low": 30})
+    replies = {}
+    for budget in budgets:
+        text, tokens, peeks = runs.get(budget.name) or runs[f"_{budget.name}"]
+        counts = {"reasoning_tokens": tokens, "output_tokens": tokens, "generated_tokens": tokens}
+        replies[budget.name] = Reply(budget.name, text, cut=tokens < 100, peek_tokens=peeks, **counts)
+    plain = trial("1", "1")
+    return Summary("m", [Trial(plain.prompt, plain.long_run, replies)], budgets)
+
+
+@pytest.mark.parametrize(
+    "runs, best, words",
+    [
+        ({"_80": ("1", 80, 0), "auto": ("1", 50, 20)}, "auto", "auto is the cheapest .* saves 30%"),
+        ({"_60": ("1", 60, 0), "auto": ("1", 50, 20)}, 60, "a fixed budget is better"),
+        ({"_70": ("1", 70, 0), "auto": ("1", 50, 20)}, 70, "a fixed budget is better"),
+        ({"_80": ("1", 80, 0), "auto": ("2", 10, 5)}, 80, "80 is the smallest"),
+        ({"_10": ("2", 10, 0), "auto": ("1", 90, 10)}, None, "auto saved nothing"),
+        ({"_0": ("1", 0, 0), "off": ("1", 5, 0)}, "off", "--default-budget off"),
+        ({"_40": ("1", 40, 0), "low": ("1", 30, 0)}, "low", "--default-budget low"),
+    ],
+)
+def test_a_word_is_recommended_only_where_it_wins(runs, best, words):
+    found = rivals(**runs)
+    assert found.as_json()["recommended"] == best and re.search(words, wording.as_text(found))
+
+
+def test_the_tokens_of_auto_include_its_peeks():
+    found = rivals(off=("2", 0, 0), auto=("1", 50, 20))
+    row, page = found.rows[1], as_html(found)
+    assert (row.budget, row.reasoning_tokens, row.output_tokens, row.peek_tokens) == ("auto", 70, 70, 20)
+    assert [cells[-1] for cells in wording.table(found)] == ["Of which peeks", "0", "20", "0"]
+    assert "Budget off: wrong" in page and "Budget auto: right" in page and "point good auto" in page
+
+
+def test_an_effort_and_its_number_are_paid_for_once():
+    assert rivals(_30=("1", 30, 0), low=("1", 30, 0)).generated_tokens == 30
+
+
+def test_budgets_are_ranked_with_off_first_and_auto_last():
+    budgets = parse_budgets(["auto-0.95", " High", "0", "2000", "off", "low", "auto", "0"], {"low": 5})
+    assert [each.name for each in budgets] == ["off", 0, "low", 2000, "high", "auto-0.95", "auto"]
+    assert [each.confidence for each in budgets[-2:]] == [0.95, None]
+
+
+@pytest.mark.parametrize("word", ["", "-1", "1.5", "max", "auto-0", "auto-0.0", "auto-95", "9" * 10])
+def test_a_budget_that_means_nothing_is_refused(word):
+    with pytest.raises(StartupError, match="off, low, medium, high, auto"):
+        parse_budgets([word], {})
+
+
+@pytest.mark.parametrize("tolerance, best", [(0, None), (9.9, None), (10, 10)])
+def test_a_tolerance_is_in_points_and_is_exact(tolerance, best):
+    found = summary(*[trial("1", "1")] * 7, trial("1", "2"), *[trial("2", "2")] * 2, tolerance=tolerance)
+    assert found.as_json()["recommended"] == best
+    assert ("within 10 points of no budget" in wording.advice(found)) is bool(best)
+
+
+def test_no_tolerance_recommends_a_budget_that_is_never_right():
+    assert summary(trial("1", "2"), tolerance=100).recommended is None
+
+
+def test_with_nothing_to_recommend_the_best_trade_is_stated():
+    found = summary(*[trial("1", "1")] * 119, trial("1", "2"))
+    assert wording.advice(found).endswith(
+        "The best trade is 10: it saves 90% of the output tokens, and loses 1 answer of 120. "
+        "To accept that, give --tolerance 0.9."
+    )
+    assert rivals(_10=("2", 10, 0), _20=("2", 20, 0)).best_trade.budget == 10
+
+
+def test_a_reference_reply_is_graded_by_the_answer_in_it():
+    asked = Prompt(1, [], ("We add them, and get 42.",), answer_is_a_reply=True)
+    runs = Trial(asked, Reply(None, "It is 42"), {10: Reply(10, "It is 41")})
+    assert (runs.scores(None), runs.scores(10)) == (True, False)

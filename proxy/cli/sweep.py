@@ -9,13 +9,13 @@ import click
 from proxy.cli import flags
 from proxy.config.loading import load_settings
 from proxy.core.errors import StartupError
-from proxy.reasoning.planning.options import LARGEST_BUDGET
 from proxy.telemetry.logs import configure_logs
 
 
-def _budget_list(text: str) -> tuple[int, ...]:
-    budget = click.IntRange(0, LARGEST_BUDGET)
-    return tuple(sorted({budget(part) for part in text.split(",")}))
+def _points(text: str) -> float:
+    if not 0 <= float(text) <= 100:
+        raise ValueError("it should be from 0 to 100 percentage points")
+    return float(text)
 
 
 @click.command(context_settings={"show_default": True})
@@ -27,7 +27,14 @@ def _budget_list(text: str) -> tuple[int, ...]:
 @click.option("--prompt-column", metavar="NAME", help="The column of prompts, if it has an unusual name.")
 @click.option("--answer-column", metavar="NAME", help="The column of answers, if it has an unusual name.")
 @click.option(
-    "--budgets", metavar="N,N", type=_budget_list, default="0,128,512,2048", help="The budgets to try."
+    "--budgets", metavar="LIST", default="0,128,512,2048", help="Numbers of tokens, efforts, or off."
+)
+@click.option(
+    "--tolerance",
+    metavar="POINTS",
+    type=_points,
+    default="0",
+    help="The percentage points a budget may lose.",
 )
 @click.option("--limit", metavar="N", type=click.IntRange(1), help="Use only the first N prompts.")
 @click.option("--max-tokens", metavar="N", type=click.IntRange(1), help="The cap on each reply's output.")

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 _MOST_BARS = 16
+_LETTER_WIDTH, _LINE_HEIGHT = 7, 12
 
 
 @dataclass(frozen=True)
@@ -57,3 +58,15 @@ def histogram(lengths: Sequence[int]) -> list[Bar]:
     width = round_step(max(lengths) / _MOST_BARS)
     counts = Counter(length // width for length in lengths)
     return [Bar(at * width, (at + 1) * width, count) for at, count in sorted(counts.items())]
+
+
+def spread(labels: Sequence[tuple[float, float, str]]) -> list[float]:
+    """The y of each centred label, given with its x and y. One that would cover another is lifted."""
+    placed: list[tuple[float, float, str]] = []
+    for x, y, text in labels:
+        beside = (at for left, at, other in placed if abs(left - x) < _LETTER_WIDTH * len(text + other) / 2)
+        for taken in sorted(beside, reverse=True):
+            if abs(taken - y) < _LINE_HEIGHT:
+                y = taken - _LINE_HEIGHT
+        placed.append((x, round(y, 1), text))
+    return [y for _, y, _ in placed]

@@ -1,6 +1,7 @@
 """Getting one reply from the model, through the loop that the server runs."""
 
 import asyncio
+from copy import copy
 
 from proxy.core.codec import Json
 from proxy.core.events import Outcome
@@ -25,6 +26,12 @@ class Asker:
 
     async def without_budget(self, request: Json) -> Reply:
         return await self._afresh(self._pipeline.plan(request))
+
+    async def with_thinking_off(self, request: Json) -> Reply:
+        """A model that is told not to think is not one that is cut short, so nothing is replayed."""
+        pipeline = copy(self._pipeline)
+        pipeline.policy = pipeline.policy.choosing("off", "--budgets")
+        return await self._afresh(pipeline.plan(request), is_off=True)
 
     async def within(self, budget: int, request: Json, long_run: Reply) -> Reply:
         """Continue from the long run's reasoning where a cut keeps the thought, or else run afresh."""
@@ -52,9 +59,9 @@ class Asker:
         outcome = await drive(generation, ReplayLink(upstream, self._caller, plan, long_run))
         return transcript.reply(generation, outcome, replayed=True), outcome
 
-    async def _afresh(self, plan: Plan) -> Reply:
+    async def _afresh(self, plan: Plan, *, is_off: bool = False) -> Reply:
         upstream, transcript = self._upstream, Transcript()
         count_chunk = upstream.counter.count_chunk
         generation = Generation(plan, transcript, upstream.backend.settings.max_event_bytes, count_chunk)
         outcome = await drive(generation, BackendLink(upstream, self._caller, plan, NO_OUTLET))
-        return transcript.reply(generation, outcome, replayed=False)
+        return transcript.reply(generation, outcome, replayed=False, is_off=is_off)

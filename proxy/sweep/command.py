@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 from collections.abc import Sequence
+from dataclasses import replace
 
 import click
 
@@ -12,7 +13,8 @@ from proxy.core.codec import dumps
 from proxy.core.errors import ApiError, StartupError
 from proxy.sweep import simulation, wording
 from proxy.sweep.asking import Asker
-from proxy.sweep.journal import Journal, keyed_settings
+from proxy.sweep.budgets import parse_budgets
+from proxy.sweep.journal import Journal
 from proxy.sweep.options import SweepOptions
 from proxy.sweep.progress import Progress
 from proxy.sweep.prompts import Prompt
@@ -47,6 +49,7 @@ def run_sweep(settings: Settings, options: SweepOptions) -> int:
     try:
         options.out.mkdir(parents=True, exist_ok=True)
         summary = asyncio.run(_sweep(settings, options, prompts[: options.limit], Journal(replies)))
+        summary = replace(summary, columns=columns)
         _require_a_score(summary)
         report.write_text(as_html(summary), encoding="utf-8", errors="replace")
     except OSError as error:
@@ -76,17 +79,19 @@ async def _sweep(
         caller = Caller(Headers({"Content-Type": "application/json"}), Record("sweep", "sweep", "POST", ""))
         model = demo.MODEL if settings.demo else options.model or await _first_model(router, caller)
         upstream = router.route(model)
-        pipeline = await Pipeline.on(upstream, caller)
         policy = upstream.backend.options
+        budgets = parse_budgets(options.budgets.split(","), policy.effort_budgets)
+        if any(budget.is_auto for budget in budgets):
+            raise StartupError("this version cannot stop when the model is sure; take auto out of --budgets")
+        pipeline = await Pipeline.on(upstream, caller)
 
         title = wording.SIMULATED if settings.demo else f"Sweeping {model!r} on {upstream.backend.name}"
-        progress = Progress(title, len(prompts) * (len(options.budgets) + 1))
+        progress = Progress(title, len(prompts) * (len(budgets) + 1))
         stack.callback(progress.close)
-        shaping = keyed_settings(policy)
-        runner = Runner(Asker(upstream, pipeline, caller), journal, progress, options, model, shaping)
+        runner = Runner(Asker(upstream, pipeline, caller), journal, progress, options, model, policy, budgets)
         trials = await runner.run(prompts)
     backend_cuts = bool(pipeline.dialect.budget_fields) and policy.cut_by == "backend" and not settings.demo
-    return Summary(model, trials, options.budgets, settings.demo, backend_cuts, runner.reused)
+    return Summary(model, trials, budgets, options.tolerance, settings.demo, backend_cuts, runner.reused)
 
 
 def _without_budgets(settings: Settings) -> Settings:

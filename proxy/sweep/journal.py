@@ -46,6 +46,7 @@ class Journal:
         entry = {"key": key, "model": model, "line": prompt.line, "prompt": prompt.text}
         with self._path.open("ab") as file:
             file.write(dumps(entry | {"reply": asdict(reply)}) + b"\n")
+        self._saved[key] = reply
 
     def _recall(self, line: bytes) -> None:
         # A kill can leave half a line. Its reply is simply asked for again.

@@ -12,7 +12,8 @@ class SweepOptions:
     model: str | None
     prompt_column: str | None
     answer_column: str | None
-    budgets: tuple[int, ...]  # the smallest first
+    budgets: str
+    tolerance: float
     limit: int | None
     max_tokens: int | None
     system: str | None

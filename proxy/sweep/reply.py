@@ -4,12 +4,13 @@ from dataclasses import dataclass, field
 
 from proxy.core.codec import Json
 from proxy.reasoning.think_tags import THINK, Style, Tags
+from proxy.sweep.budgets import Name
 from proxy.sweep.prompts import calls_as_text
 
 
 @dataclass(frozen=True)
 class Reply:
-    budget: int | None
+    budget: Name | None
     text: str = ""
     reasoning: list[str] = field(default_factory=list)  # in the pieces in which it streamed
     reasoning_tokens: int = 0
@@ -27,6 +28,7 @@ class Reply:
     opening_tag: str = THINK.opening
     closing_tag: str = THINK.closing
     tool_calls: list[Json] = field(default_factory=list)  # each with its name and its arguments
+    peek_tokens: int = 0  # what `auto` spent on asking: its peeks and their cues. No other count has them.
 
     @property
     def style(self) -> Style:

@@ -3,17 +3,21 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from proxy.config.settings import UpstreamOptions
 from proxy.core.codec import Json
 from proxy.sweep.asking import Asker
-from proxy.sweep.journal import Journal, key_of
+from proxy.sweep.budgets import Budget, Name
+from proxy.sweep.journal import Journal, key_of, keyed_settings
 from proxy.sweep.options import SweepOptions
 from proxy.sweep.progress import Progress
 from proxy.sweep.prompts import Prompt
 from proxy.sweep.reply import Reply
 from proxy.sweep.trial import Trial
+
+Ask = Callable[[], Awaitable[Reply]]
 
 
 @dataclass
@@ -23,17 +27,19 @@ class Runner:
     progress: Progress
     options: SweepOptions
     model: str
-    policy: Json  # the settings that shape a reply
+    settings: UpstreamOptions
+    budgets: Sequence[Budget]
     reused: int = 0  # the replies that an earlier sweep had saved
 
     async def run(self, prompts: Sequence[Prompt]) -> list[Trial]:
         slots = asyncio.Semaphore(self.options.concurrency)
         copies: Counter[str] = Counter()
+        settings = keyed_settings(self.settings)
 
         async def run_one(prompt: Prompt) -> Trial:
             request = self._request(prompt)
             # A prompt that is in the file twice is two samples, so each copy has its own replies.
-            copies[key := key_of(request, self.policy)] += 1
+            copies[key := key_of(request, settings)] += 1
             key = key_of(key, copies[key])
             async with slots:
                 return await self._trial(prompt, request, key)
@@ -42,24 +48,32 @@ class Runner:
 
     async def _trial(self, prompt: Prompt, request: Json, key: str) -> Trial:
         """A prompt's runs follow each other, the longest first, so each finds its start in the cache."""
-        long_run = await self._reply(prompt, key, partial(self.asker.without_budget, request))
-        short_runs = {}
-        for budget in reversed(self.options.budgets):
-            if long_run.error or budget >= long_run.reasoning_tokens:
+        long_run = await self._reply(prompt, None, key, partial(self.asker.without_budget, request))
+        runs = []
+        for budget in reversed(self.budgets):
+            if long_run.error or not budget.could_change(long_run.reasoning_tokens):
                 self.progress.skip()
                 continue
-            ask = partial(self.asker.within, budget, request, long_run)
-            short_runs[budget] = await self._reply(prompt, key_of(key, long_run.reasoning, budget), ask)
-        return Trial(prompt, long_run, short_runs)
+            causes, ask = self._short_run(budget, request, long_run)
+            runs.append((budget.name, await self._reply(prompt, budget.name, key_of(key, *causes), ask)))
+        return Trial(prompt, long_run, dict(reversed(runs)))
 
-    async def _reply(self, prompt: Prompt, key: str, ask: Callable[[], Awaitable[Reply]]) -> Reply:
-        if reply := self.journal.find(key):
+    def _short_run(self, budget: Budget, request: Json, long_run: Reply) -> tuple[Sequence[object], Ask]:
+        """What shapes the run besides its request, and how to make it. An effort shares its number's run."""
+        if budget.is_off:
+            return [budget.name], partial(self.asker.with_thinking_off, request)
+        assert budget.tokens is not None
+        ask = partial(self.asker.within, budget.tokens, request, long_run)
+        return [long_run.reasoning, budget.tokens], ask
+
+    async def _reply(self, prompt: Prompt, budget: Name | None, key: str, ask: Ask) -> Reply:
+        if saved := self.journal.find(key):
             self.reused += 1
             self.progress.skip()
-        else:
-            reply = await ask()
-            self.journal.add(key, self.model, prompt, reply)
-            self.progress.finish(prompt, reply)
+            return replace(saved, budget=budget)
+        reply = replace(await ask(), budget=budget)
+        self.journal.add(key, self.model, prompt, reply)
+        self.progress.finish(prompt, reply)
         return reply
 
     def _request(self, prompt: Prompt) -> Json:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from proxy.core.codec import Json
+from proxy.reasoning.planning.switches import is_thinking_off
 from proxy.sweep.grading.matching import final_answer
 from proxy.sweep.prompts import Prompt
 
@@ -27,7 +28,8 @@ class Simulation:
         length = round(dice.lognormvariate(6.2, 0.6))
         needed = length * dice.uniform(-0.05, 0.35)
         right = f"The simulated answer is {self._answers.get(question, 'yes')}."
-        if not request.get("continue_final_message"):
+        if not (request.get("continue_final_message") or is_thinking_off(request)):
             return " ".join(itertools.islice(itertools.cycle(_THOUGHT.split()), length)), right
-        handed = sum(len(str(text).split()) for text in messages[-1].values())
+        thought = messages[-1].values() if request.get("continue_final_message") else ()
+        handed = sum(len(str(text).split()) for text in thought)
         return "", right if handed >= needed else "The simulated model had too little time, and gives up."

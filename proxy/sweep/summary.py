@@ -8,6 +8,7 @@ from statistics import NormalDist, fmean
 from typing import Literal
 
 from proxy.core.codec import Json
+from proxy.sweep.budgets import Budget, Name
 from proxy.sweep.reply import Reply
 from proxy.sweep.trial import Trial
 
@@ -26,16 +27,17 @@ def interval(hits: int, count: int) -> tuple[float, float]:
 
 @dataclass(frozen=True)
 class Row:
-    budget: int | None
+    budget: Name | None
     score: float
     interval: tuple[float, float]
     cut: float
     reasoning_tokens: float
     output_tokens: float
+    peek_tokens: float  # the two above include them
     # The rest are numbers of prompts.
     lost: int  # they scored with no budget, and not with this one
     gained: int
-    held: int  # they were cut, and stayed cut
+    held: int  # they were cut, or had thinking off, and thought no more
     overran: int
     capped: int
     failed: int
@@ -50,10 +52,12 @@ class Row:
 class Summary:
     model: str
     trials: Sequence[Trial]
-    budgets: Sequence[int]  # the smallest first
+    budgets: Sequence[Budget]  # the smallest first, and `auto` last
+    tolerance: float = 0  # in percentage points
     simulated: bool = False
     backend_cuts: bool = False  # in serving, the backend would be asked to make the cut itself
     reused: int = 0
+    columns: str = ""  # which of the file's columns were used, in words
 
     @cached_property
     def scored(self) -> list[Trial]:
@@ -68,19 +72,51 @@ class Summary:
     def rows(self) -> list[Row]:
         return [_row(self.scored, budget) for budget in (*self.budgets, None)]
 
+    @cached_property
+    def auto_rows(self) -> list[Row]:
+        return [row for budget, row in zip(self.budgets, self.rows, strict=False) if budget.is_auto]
+
     @property
     def unreasoned(self) -> int:
         """The scored prompts on which the model did not reason. No budget was put to the test on them."""
         return sum(not trial.long_run.reasoning_tokens for trial in self.scored)
 
-    @property
+    @cached_property
     def recommended(self) -> Row | None:
-        if self.unreasoned == len(self.scored):
-            return None
-        *limited, unlimited = self.rows
         # Anything scores as well as nothing.
-        as_good = (row for row in limited if row.holds and row.score >= unlimited.score > 0)
-        return next(as_good, None)
+        if not self.rows[-1].score:
+            return None
+        return self._choose([row for row in self._candidates if self.scores_as_well(row)])
+
+    @property
+    def best_trade(self) -> Row | None:
+        """Where nothing is recommended, the smallest of the budgets with the highest score."""
+        highest = max((row.score for row in self._candidates), default=0)
+        best = [row for row in self._candidates if row.score == highest]
+        return None if self.recommended else self._choose(best)
+
+    def scores_as_well(self, row: Row) -> bool:
+        return row.score > 0 and self.points_lost(row) <= self.tolerance
+
+    def points_lost(self, row: Row) -> float:
+        # From the counts, since 0.8 - 0.7 is more than 0.1.
+        return 100 * (row.lost - row.gained) / len(self.scored)
+
+    def saving(self, row: Row) -> float:
+        """The share of the output tokens that it saves. It is negative for a row that costs more."""
+        return 1 - row.output_tokens / (self.rows[-1].output_tokens or 1)
+
+    @cached_property
+    def _candidates(self) -> list[Row]:
+        if self.unreasoned == len(self.scored):
+            return []
+        held = (row for row in self.rows[:-1] if row.holds)
+        return [row for row in held if row not in self.auto_rows or self.saving(row) > 0]
+
+    def _choose(self, rows: list[Row]) -> Row | None:
+        """The smallest fixed budget, unless an `auto` is the cheapest of all. A tie goes to the fixed one."""
+        cheapest = min(rows, key=lambda row: row.output_tokens, default=None)
+        return cheapest if cheapest in self.auto_rows else next(iter(rows), None)
 
     @property
     def measure(self) -> Literal["accuracy", "agreement", "mixed"]:
@@ -97,13 +133,21 @@ class Summary:
 
     @property
     def generated_tokens(self) -> int:
-        return sum(reply.generated_tokens for reply in self.replies if not reply.error)
+        # An effort shares the run of its number, which was paid for once.
+        paid = {
+            budget.name if budget.is_off or budget.is_auto else budget.tokens: budget.name
+            for budget in self.budgets
+        }
+        names = {None, *paid.values()}
+        return sum(
+            reply.generated_tokens for reply in self.replies if reply.budget in names and not reply.error
+        )
 
     @property
     def afresh_tokens(self) -> int:
         """What the same replies would have cost, had each budget been run from the start."""
-        replies = (trial.at(budget) for trial in self.trials for budget in (*self.budgets, None))
-        return sum(reply.output_tokens for reply in replies if not reply.error)
+        replies = (trial.at(row.budget) for trial in self.trials for row in self.rows)
+        return sum(reply.output_tokens + reply.peek_tokens for reply in replies if not reply.error)
 
     def as_json(self) -> Json:
         return {
@@ -114,6 +158,8 @@ class Summary:
             "scored": len(self.scored),
             "budgets": [asdict(row) for row in self.rows],
             "recommended": self.recommended.budget if self.recommended else None,
+            "tolerance": self.tolerance,
+            "best_trade": self.best_trade.budget if self.best_trade else None,
             "too_few_prompts": self.too_few_prompts,
             "generated_tokens": self.generated_tokens,
             "afresh_tokens": self.afresh_tokens,
@@ -124,7 +170,8 @@ class Summary:
         }
 
 
-def _row(trials: Sequence[Trial], budget: int | None) -> Row:
+def _row(trials: Sequence[Trial], tried: Budget | None) -> Row:
+    budget, is_off = (tried.name, tried.is_off) if tried else (None, False)
     replies = [trial.at(budget) for trial in trials]
     # A run that failed must not flatter its budget, so it scores nothing and saves nothing.
     charged = [trial.long_run if trial.at(budget).error else trial.at(budget) for trial in trials]
@@ -135,11 +182,12 @@ def _row(trials: Sequence[Trial], budget: int | None) -> Row:
         score=hits / len(trials),
         interval=interval(hits, len(trials)),
         cut=fmean(reply.cut for reply in replies),
-        reasoning_tokens=fmean(reply.reasoning_tokens for reply in charged),
-        output_tokens=fmean(reply.output_tokens for reply in charged),
+        reasoning_tokens=fmean(reply.reasoning_tokens + reply.peek_tokens for reply in charged),
+        output_tokens=fmean(reply.output_tokens + reply.peek_tokens for reply in charged),
+        peek_tokens=fmean(reply.peek_tokens for reply in charged),
         lost=pairs.count((True, False)),
         gained=pairs.count((False, True)),
-        held=sum(reply.cut and not (reply.overran or reply.error) for reply in replies),
+        held=sum((reply.cut or is_off) and not (reply.overran or reply.error) for reply in replies),
         overran=sum(reply.overran for reply in replies),
         capped=sum(reply.capped for reply in replies),
         failed=sum(bool(reply.error) for reply in replies),

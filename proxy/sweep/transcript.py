@@ -36,14 +36,16 @@ class Transcript:
     def repeater(self, chunk: Chunk) -> None:
         return None
 
-    def reply(self, generation: Generation, outcome: Outcome, *, replayed: bool) -> Reply:
+    def reply(
+        self, generation: Generation, outcome: Outcome, *, replayed: bool, is_off: bool = False
+    ) -> Reply:
         usage, error, calls = outcome.usage or {}, outcome.ending.error, generation.calls
         counted = count_at(usage, REASONING_TOKENS)
         # Where the backend sends no usage, each piece is taken for one token.
         reasoning = len(self._reasoning) if counted is None else counted
         output = count_at(usage, "completion_tokens") or sum(map(_tokens_of, calls))
         # A backend that obeys a budget of 0 leaves no reasoning in which its cut would show.
-        never_began = outcome.budget == 0 and not (reasoning or error)
+        never_began = outcome.budget == 0 and not (reasoning or error or is_off)
         reply = Reply(
             budget=outcome.budget,
             text="".join(self._text).strip(),

@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 
+from proxy.sweep.budgets import Name
 from proxy.sweep.grading.matching import agrees, is_right
 from proxy.sweep.prompts import Prompt
 from proxy.sweep.reply import Reply
@@ -13,7 +14,7 @@ from proxy.sweep.reply import Reply
 class Trial:
     prompt: Prompt
     long_run: Reply  # the one with no budget
-    short_runs: Mapping[int, Reply]  # for each budget that could change the long run, the smallest first
+    short_runs: Mapping[Name, Reply]  # for each budget that could change the long run, the smallest first
 
     @property
     def replies(self) -> list[Reply]:
@@ -29,15 +30,15 @@ class Trial:
         """Whether any budget turned a reply that scores into one that does not, or the other way round."""
         return len(set(self._grades.values())) > 1
 
-    def at(self, budget: int | None) -> Reply:
+    def at(self, budget: Name | None) -> Reply:
         """A budget that the long run did not reach would have changed nothing."""
         return self.long_run if budget is None else self.short_runs.get(budget, self.long_run)
 
-    def scores(self, budget: int | None) -> bool:
+    def scores(self, budget: Name | None) -> bool:
         return self._grades.get(budget, self._grades[None])
 
     @cached_property
-    def _grades(self) -> dict[int | None, bool]:
+    def _grades(self) -> dict[Name | None, bool]:
         return {budget: self._grade(self.at(budget)) for budget in (None, *self.short_runs)}
 
     def _grade(self, reply: Reply) -> bool:

@@ -1,7 +1,9 @@
 """A summary in words. The terminal and the report say the same things."""
 
+import math
 from collections.abc import Iterator
 
+from proxy.sweep.budgets import Name
 from proxy.sweep.summary import ENOUGH_PROMPTS, Row, Summary, interval
 
 SIMULATED = "SIMULATED: no model ran, and these numbers say nothing about any real one."
@@ -9,7 +11,7 @@ SIMULATED = "SIMULATED: no model ran, and these numbers say nothing about any re
 _MEASURES = {"accuracy": "Right", "agreement": "Agreement", "mixed": "Right or agreeing"}
 
 
-def budget_name(budget: int | None) -> str:
+def budget_name(budget: Name | None) -> str:
     return "none" if budget is None else str(budget)
 
 
@@ -32,6 +34,8 @@ def table(summary: Summary) -> list[list[str]]:
         "Mean reasoning": [f"{row.reasoning_tokens:,.0f}" for row in rows],
         "Mean output": [f"{row.output_tokens:,.0f}" for row in rows],
     }
+    if summary.auto_rows:
+        columns["Of which peeks"] = [f"{row.peek_tokens:,.0f}" for row in rows]
     mishaps = {
         "Hit the cap": [row.capped for row in rows],
         "Overran": [row.overran for row in rows],
@@ -42,15 +46,45 @@ def table(summary: Summary) -> list[list[str]]:
 
 
 def advice(summary: Summary) -> str:
-    best, unlimited = summary.recommended, summary.rows[-1]
-    if best:
-        rival = "no budget did under this cap" if unlimited.capped else "no budget"
-        return f"{best.budget} is the smallest budget that scored as well as {rival}."
+    if best := summary.recommended:
+        rival = "no budget did under this cap" if summary.rows[-1].capped else "no budget"
+        how = f"within {_points(summary.tolerance)} of" if summary.points_lost(best) > 0 else "as well as"
+        which = "cheapest" if best in summary.auto_rows else "smallest"
+        return f"{best.budget} is the {which} budget that scored {how} {rival}. It {_saves(summary, best)}."
+    return " ".join([_why_nothing_is_recommended(summary), *_on_the_best_trade(summary)])
+
+
+def _why_nothing_is_recommended(summary: Summary) -> str:
     if summary.unreasoned == len(summary.scored):
         return "The model showed no reasoning, so no budget was put to the test and none is recommended."
-    if not unlimited.score:
-        return "Every run with no budget was wrong or unfinished, so there is no score for a budget to match."
-    return "No budget both held and scored as well as no budget, so none is recommended."
+    if not summary.rows[-1].score:
+        return (
+            "Every run with no budget was wrong or unfinished, so there is no score for a budget to match. "
+            "Compare a few replies with the file's answers, in case their form cannot be graded."
+        )
+    return "None of these budgets held, saved tokens and scored as well as no budget, so none is recommended."
+
+
+def _on_the_best_trade(summary: Summary) -> Iterator[str]:
+    if row := summary.best_trade:
+        gains = f" and gains {row.gained}" if row.gained else ""
+        yield (
+            f"The best trade is {row.budget}: it {_saves(summary, row)}, and loses "
+            f"{_some(row.lost, 'answer')} of {len(summary.scored)}{gains}."
+        )
+        if row.score and (points := summary.points_lost(row)) > 0:
+            yield f"To accept that, give --tolerance {math.ceil(points * 10) / 10:g}."
+
+
+def _saves(summary: Summary, row: Row) -> str:
+    saving = summary.saving(row)
+    if saving < 0.005:
+        return "saves less than 1% of the output tokens" if saving > 0 else "saves no tokens"
+    return f"saves {saving:.0%} of the output tokens"
+
+
+def _points(count: float) -> str:
+    return f"{count:g} point{'' if count == 1 else 's'}"
 
 
 def flag(row: Row) -> str:
@@ -59,7 +93,7 @@ def flag(row: Row) -> str:
 
 def notes(summary: Summary) -> list[str]:
     """What a reader should know before trusting the table."""
-    return [*_on_the_scores(summary), *_on_mishaps(summary), *_on_the_method(summary)]
+    return [*_on_the_scores(summary), *_on_auto(summary), *_on_mishaps(summary), *_on_the_method(summary)]
 
 
 def as_text(summary: Summary) -> str:
@@ -87,9 +121,18 @@ def _on_the_scores(summary: Summary) -> Iterator[str]:
         )
     if unanswered := sum(not trial.prompt.answers for trial in summary.scored):
         yield (
-            f"For {_some(unanswered, 'prompt')} with no `answer`, the score is agreement with the reply "
+            f"For {_some(unanswered, 'prompt')} with no answer, the score is agreement with the reply "
             "that had no budget, which may itself be wrong."
         )
+
+
+def _on_auto(summary: Summary) -> Iterator[str]:
+    best = summary.recommended
+    for row in summary.auto_rows:
+        if summary.saving(row) <= 0:
+            yield f"With its peeks counted, {row.budget} saved nothing on these prompts."
+        elif best and best not in summary.auto_rows and summary.scores_as_well(row):
+            yield f"{row.budget} scored as well too, but a fixed budget is better here: it costs no more."
 
 
 def _on_mishaps(summary: Summary) -> Iterator[str]:
@@ -115,6 +158,8 @@ def _on_mishaps(summary: Summary) -> Iterator[str]:
 
 
 def _on_the_method(summary: Summary) -> Iterator[str]:
+    if summary.columns:
+        yield summary.columns
     if summary.backend_cuts and any(reply.replayed for reply in summary.replies):
         yield (
             "thinkgate made these cuts. In serving, it asks the backend to cut first, unless you set "
