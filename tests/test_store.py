@@ -296,7 +296,8 @@ async def test_no_part_of_a_redis_password_reaches_a_message(shape, mark, capsys
             said = store.location
     except StartupError as error:
         said = str(error)
-    assert not re.search("hunter|gatherer|:12\\b", said + capsys.readouterr().err)
+    logged = re.sub('"timestamp":"[^"]*"', "", capsys.readouterr().err)  # a time may have ":12" in it
+    assert not re.search("hunter|gatherer|:12\\b", said + logged)
 
 
 async def test_after_a_failover_the_next_save_reaches_the_new_primary(redis_url, tmp_path):
