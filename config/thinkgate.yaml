@@ -70,11 +70,13 @@ drain_timeout: 120   # how long SIGTERM waits for running requests
 
 # ---- Size ----
 
-max_body_bytes: 67108864   # a request after decoding, a reply that has to be held, or a stored chain
-max_held_bytes: 536870912  # all the requests and replies that one worker holds at once
+max_memory: null  # for all workers together, such as 256MiB; the default is the container's limit
+# These three follow from max_memory, up to the values shown. Setting one overrides that.
+# max_body_bytes: 67108864   # a request after decoding, a reply that has to be held, or a stored chain
+# max_held_bytes: 536870912  # all the requests and replies that one worker holds at once
+# max_requests: 4096         # at once, in each worker
 max_event_bytes: 16777216  # one event of a backend's stream
 max_nesting: 200           # levels of JSON in a request
-max_requests: 4096         # at once, in each worker
 batch_concurrency: 16      # conversations of one batch at once
 
 # ---- Stored responses ----

@@ -50,6 +50,9 @@ def _default(name: str) -> str:
     help="sqlite:///FILE, redis://HOST or none. [default: SQLite, in the state folder]",
 )
 @click.option("--api-key", metavar="KEY", multiple=True, help="A key that clients must present. Repeatable.")
+@click.option(
+    "--max-memory", metavar="SIZE", help="The most memory to use, such as 256MiB. [default: the container's]"
+)
 @click.option("--workers", metavar="N", help=f"Processes sharing the port. {_default('workers')}")
 def serve(config: Path | None, **values: Any) -> None:
     """Run the proxy.

@@ -9,7 +9,7 @@ from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
 
 _NEED_A_RESTART = (
-    *("host", "port", "workers", "demo", "log_level", "log_format"),
+    *("host", "port", "workers", "max_memory", "demo", "log_level", "log_format"),
     *("store", "store_max_days", "store_max_bytes"),
 )
 
@@ -39,7 +39,8 @@ class Source:
             )
         waiting = [name for name in _NEED_A_RESTART if getattr(fresh, name) != getattr(running, name)]
         kept = [*waiting, "upstream", "upstreams"] if running.demo or fresh.demo else waiting
-        return fresh.model_copy(update={name: getattr(running, name) for name in kept}), waiting
+        settings = fresh.model_copy(update={name: getattr(running, name) for name in kept})
+        return settings.fit_to_memory(), waiting
 
     def has_changed(self) -> bool:
         """Call this now and then. A file may be half written, so a change counts when two looks agree."""

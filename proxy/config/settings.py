@@ -11,6 +11,7 @@ from urllib.parse import SplitResult, urlsplit
 from pydantic import (
     AfterValidator,
     BeforeValidator,
+    ByteSize,
     Field,
     FilePath,
     PositiveInt,
@@ -19,12 +20,13 @@ from pydantic import (
 )
 from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
+from proxy.config import cgroup, memory
+from proxy.config.memory import MIB
 from proxy.dialects.known import DIALECTS, by_name
 from proxy.reasoning.planning.budget import SUFFIX
 from proxy.reasoning.planning.options import AnyCase, BudgetOptions, Seconds
 
 ENV_PREFIX = "THINKGATE_"
-MIB = 1024 * 1024
 
 
 def _split(url: str) -> SplitResult | None:
@@ -88,6 +90,11 @@ def _header_safe(key: SecretStr) -> SecretStr:
 
 def _comma_separated(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
+
+
+def _with_unit_b(size: Any) -> Any:
+    """Kubernetes writes 256Mi for 256MiB."""
+    return f"{size}B" if isinstance(size, str) and size.endswith("i") else size
 
 
 def matches_model(patterns: Sequence[str], model: str) -> bool:
@@ -206,11 +213,13 @@ class Settings(BaseSettings, UpstreamOptions):
     client_timeout: Seconds = 600
     drain_timeout: SecondsOrZero = 120
 
-    max_body_bytes: PositiveInt = 64 * MIB
-    max_held_bytes: PositiveInt = 512 * MIB
+    max_memory: Annotated[ByteSize, BeforeValidator(_with_unit_b)] | None = None
+    # These three follow from `max_memory`, unless they are set.
+    max_body_bytes: PositiveInt = memory.SETTINGS["max_body_bytes"].default
+    max_held_bytes: PositiveInt = memory.SETTINGS["max_held_bytes"].default
+    max_requests: PositiveInt = memory.SETTINGS["max_requests"].default
     max_event_bytes: PositiveInt = 16 * MIB
     max_nesting: Annotated[int, Field(ge=1, le=900)] = 200
-    max_requests: PositiveInt = 4096
     batch_concurrency: PositiveInt = 16
 
     store: Annotated[str, AfterValidator(_store_url)] = Field(default_factory=_default_store, repr=False)
@@ -256,6 +265,25 @@ class Settings(BaseSettings, UpstreamOptions):
             if self.upstreams and not any(upstream.serves(alias.model) for upstream in self.upstreams):
                 raise ValueError(f"aliases.{name}: no upstream serves `{alias.model}`")
         return self
+
+    @model_validator(mode="after")
+    def _has_memory_to_run_in(self) -> Self:
+        if self.max_memory is not None and self.max_memory < (least := memory.least_memory(self.workers)):
+            raise ValueError(f"max_memory should be at least {least // MIB}MiB with workers: {self.workers}")
+        return self.fit_to_memory()
+
+    def fit_to_memory(self) -> Self:
+        """Set the limits that follow from `max_memory`. They do not then count as set by hand."""
+        self.__dict__.update(self.memory_limits().settings)
+        return self
+
+    @property
+    def total_memory(self) -> int | None:
+        return self.max_memory or cgroup.memory_limit()
+
+    def memory_limits(self) -> memory.MemoryLimits:
+        by_hand = {name: getattr(self, name) for name in memory.SETTINGS if name in self.model_fields_set}
+        return memory.limits_within(self.total_memory, self.workers, by_hand)
 
     @property
     def has_keys(self) -> bool:

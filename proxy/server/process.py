@@ -13,6 +13,7 @@ from multiprocessing.connection import Connection
 from typing import Any, TypeVar
 
 from proxy import __version__, demo
+from proxy.config.memory import least_memory
 from proxy.config.reloading import Source
 from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
@@ -141,6 +142,7 @@ async def _reload(gateway: Gateway, source: Source | None, checked: bytes | None
         if waiting:
             log.warning("these settings change only with a restart", settings=waiting)
         log.info("settings reloaded")
+        _log_limits(settings)
         warn_of_shadows([upstream.backend for upstream in gateway.router.upstreams])
     return True
 
@@ -165,6 +167,7 @@ async def _announce(gateway: Gateway, listening: socket.socket) -> None:
         workers=settings.workers,
         version=__version__,
     )
+    _log_limits(settings)
     if gateway.store:
         log.info(
             "prompts and replies of /v1/responses are stored; --store none turns that off",
@@ -173,6 +176,18 @@ async def _announce(gateway: Gateway, listening: socket.socket) -> None:
     if settings.demo:
         print(demo.invitation(url), flush=True)
     await warn_of_faults([upstream.backend for upstream in gateway.router.upstreams])
+
+
+def _log_limits(settings: Settings) -> None:
+    limits, total = settings.memory_limits(), settings.total_memory
+    log.info("limits of each worker", max_memory=total, **limits.settings)
+    if limits.is_too_small:
+        least = least_memory(settings.workers)
+        log.warning("the container's memory limit is too small for max_memory to be kept", least=least)
+    if limits.misfits:
+        log.warning(
+            "these settings do not fit in max_memory, which may now be passed", settings=limits.misfits
+        )
 
 
 def _allow_many_sockets() -> None:
