@@ -1,0 +1,114 @@
+"""How much more memory this process may take before it passes its share of `max_memory`.
+
+Counting alone cannot keep that bound, since buffers, libraries and the allocator all keep memory that no
+request knows of. So the process's resident size is measured, and whatever is about to allocate much asks
+first. There are three ceilings, so that the cheapest thing to lose is refused first:
+
+    admits   new requests, which get a 503
+    allows   running replies, which end as failed
+    spares   what a connection needs to say so, or it is closed
+"""
+
+import contextlib
+import ctypes
+import functools
+import gc
+import mmap
+import sys
+import time
+from collections.abc import Iterator
+from pathlib import Path
+
+from proxy.config.memory import IDLE_PROCESS_BYTES, MIB
+from proxy.core.errors import ApiError
+
+_LEAST_MARGIN_BYTES = 12 * MIB
+_MEASURE_EVERY_BYTES = 2 * MIB
+_REST_FACTOR = 8  # after freeing memory, wait this many times as long as that took
+
+_malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
+
+
+def trim() -> None:
+    """Give freed memory back to the system. Left alone, glibc keeps its heap at about its largest."""
+    if _malloc_trim:
+        _malloc_trim(0)
+
+
+def resident_bytes() -> int | None:
+    """None where Linux's /proc cannot be read."""
+    try:
+        return int(Path("/proc/self/statm").read_bytes().split()[1]) * mmap.PAGESIZE
+    except OSError:
+        return None
+
+
+def no_room() -> ApiError:
+    return ApiError(503, "thinkgate is at its limit of memory.", code="max_memory", retry_after="1")
+
+
+class Headroom:
+    """Each question is about bytes that will be allocated at once. What comes later must be reserved."""
+
+    def __init__(self, limit: int | None) -> None:
+        self.is_bounded = limit is not None
+        limit = limit or sys.maxsize
+        margin = max(_LEAST_MARGIN_BYTES, limit // 20)
+        self._for_new, self._for_running = limit - 2 * margin, limit - margin
+        self._for_endings = limit - margin * 2 // 3
+        self.most = self._for_new - IDLE_PROCESS_BYTES  # what a request that is alone could get
+        self.reserved = 0
+        self._measured = 0
+        self._unmeasured = 0  # what may still be granted before the next measurement
+        self._rest_until = {trim: 0.0, _collect: 0.0}
+
+    def admits(self, size: int) -> bool:
+        self._unmeasured -= size
+        return self._unmeasured > 0 or self._fits(size, self._for_new)
+
+    def allows(self, size: int) -> bool:
+        self._unmeasured -= size
+        return self._unmeasured > 0 or self._fits(size, self._for_running)
+
+    def spares(self, size: int) -> bool:
+        self._unmeasured -= size
+        return self._unmeasured > 0 or self._fits(size, self._for_endings)
+
+    @contextlib.contextmanager
+    def reserving(self, size: int) -> Iterator[None]:
+        """Keep room for what a thread or a server is about to deliver. Raises a 503."""
+        if not self.allows(size):
+            raise no_room()
+        self.reserved += size
+        try:
+            yield
+        finally:
+            self.reserved -= size
+
+    def _fits(self, size: int, ceiling: int) -> bool:
+        if not self.is_bounded:
+            self._unmeasured = sys.maxsize
+            return True
+        used = self._used()
+        for free, rest_until in self._rest_until.items():
+            if used + size > ceiling and (start := time.monotonic()) >= rest_until:
+                free()
+                self._rest_until[free] = start + (time.monotonic() - start) * _REST_FACTOR
+                used = self._used()
+        self._unmeasured = min(_MEASURE_EVERY_BYTES, self._for_new - used) - size
+        return used + size <= ceiling
+
+    def _used(self) -> int:
+        self._measured = resident_bytes() or self._measured
+        return self._measured + self.reserved
+
+
+def _collect() -> None:
+    gc.collect()
+    trim()
+
+
+@functools.cache
+def headroom_under(limit: int | None) -> Headroom:
+    """A process has one memory, so all its parts share one of these."""
+    return Headroom(limit)
