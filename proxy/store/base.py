@@ -49,6 +49,9 @@ class Store(Protocol):
     async def chain(self, key: str, now: float, most_bytes: int) -> list[tuple[str | None, bytes]]:
         """(previous, items) from this entry backwards, until a gap or until the items pass `most_bytes`."""
 
+    async def size(self, key: str, most_bytes: int) -> int:
+        """No less than `chain` would read. With a `most_bytes` of 0, no less than `load` would."""
+
     async def delete(self, key: str, now: float) -> bool: ...
 
     async def sweep(self, now: float) -> None:

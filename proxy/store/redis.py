@@ -68,6 +68,14 @@ _SCRIPTS = {
             key, room = turns[#turns][1], room - #turns[#turns][2]
         end
         return turns""",
+    "size": """
+        local size, room = 0, tonumber(ARGV[3])
+        while key and key ~= '' and room >= 0 do
+            local items = redis.call('HSTRLEN', entry(key), 'items')
+            if size == 0 then size = redis.call('HSTRLEN', entry(key), 'response') end
+            key, size, room = redis.call('HGET', entry(key), 'previous'), size + items, room - items
+        end
+        return size""",
     "delete": "if exists(key) then remove(key) return 1 end",
     # The mark stops a save that is still on its way.
     "retract": """
@@ -137,6 +145,9 @@ class RedisStore:
     async def chain(self, key: str, now: float, most_bytes: int) -> list[tuple[str | None, bytes]]:
         turns = await self._run("chain", now, key, most_bytes)
         return [(previous.decode() or None, items) for previous, items in turns]
+
+    async def size(self, key: str, most_bytes: int) -> int:
+        return int(await self._run("size", 0, key, most_bytes))
 
     async def delete(self, key: str, now: float) -> bool:
         return bool(await self._run("delete", now, key))

@@ -5,6 +5,7 @@ import sqlite3
 import threading
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
+from operator import itemgetter
 from pathlib import Path
 from typing import TypeVar
 
@@ -24,15 +25,17 @@ _SCHEMA = (
     "CREATE TRIGGER shrink AFTER DELETE ON responses BEGIN UPDATE totals SET size = size - old.size; END",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-_CHAIN = """
-    WITH RECURSIVE chain (previous, items, depth, total) AS (
-        SELECT previous, items, 0, length(items) FROM responses WHERE key = :key AND created > :oldest
+# The walk carries no items, so SQLite makes no copies of them.
+_WALK = """
+    WITH RECURSIVE chain (id, previous, total) AS (
+        SELECT rowid, previous, length(items) FROM responses WHERE key = :key AND created > :oldest
         UNION ALL
-        SELECT earlier.previous, earlier.items, depth + 1, total + length(earlier.items)
+        SELECT earlier.rowid, earlier.previous, total + length(earlier.items)
         FROM chain JOIN responses AS earlier ON earlier.key = chain.previous AND earlier.created > :oldest
         WHERE total <= :most
-    )
-    SELECT previous, items FROM chain ORDER BY depth"""
+    )"""
+_CHAIN = f"{_WALK} SELECT total, chain.previous, items FROM chain JOIN responses ON responses.rowid = id"
+_SIZE = f"{_WALK} SELECT max(total) + (SELECT length(response) FROM responses WHERE key = :key) FROM chain"
 _EVICT_OLDEST = """
     DELETE FROM responses WHERE (SELECT size FROM totals) > ?
     AND rowid = (SELECT rowid FROM responses ORDER BY created LIMIT 1)"""
@@ -84,7 +87,12 @@ class SqliteStore:
 
     async def chain(self, key: str, now: float, most_bytes: int) -> list[tuple[str | None, bytes]]:
         given = {"key": key, "oldest": self._oldest(now), "most": most_bytes}
-        return await self._run(lambda: self._db.execute(_CHAIN, given).fetchall())
+        rows = await self._run(lambda: self._db.execute(_CHAIN, given).fetchall())
+        return [(previous, items) for _, previous, items in sorted(rows, key=itemgetter(0))]
+
+    async def size(self, key: str, most_bytes: int) -> int:
+        given = {"key": key, "oldest": 0, "most": most_bytes}
+        return await self._run(lambda: self._db.execute(_SIZE, given).fetchone()[0] or 0)
 
     async def delete(self, key: str, now: float) -> bool:
         return await self._remove(
@@ -114,7 +122,7 @@ class SqliteStore:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except (sqlite3.Error, OSError) as error:
             cause = str(error)
-        # Raised out here, it holds no traceback from the thread, which would keep the entry in memory.
+        # Raised out here, it has no traceback from the thread, which would keep the entry in memory.
         raise StoreError(cause)
 
     def _connect(self) -> None:
@@ -134,4 +142,5 @@ class SqliteStore:
         db.execute("PRAGMA journal_mode = WAL")
         # A commit then survives the death of the process, though not always that of the machine.
         db.execute("PRAGMA synchronous = NORMAL")
+        db.execute("PRAGMA temp_store = MEMORY")  # a container may have no temporary folder
         db.execute("PRAGMA secure_delete = ON")
