@@ -12,6 +12,7 @@ from proxy.core.codec import Json, dumps_for_backend, loads, object_in
 from proxy.core.errors import ApiError, StartupError, bad_gateway
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import DIALECTS, by_host
+from proxy.telemetry.headroom import headroom_under
 from proxy.upstream.address import Address
 from proxy.upstream.http.pool import Body, Pool
 from proxy.upstream.http.pump import went_silent
@@ -38,6 +39,7 @@ class Backend:
             _tls(options),
             settings.connect_timeout,
             settings.idle_timeout,
+            headroom_under(settings.memory_limits().resident_bytes),
         )
         self._is_up = False
         self.outages = 0
@@ -66,7 +68,7 @@ class Backend:
             try:
                 reply = await self._pool.send(method, target, headers, body, reuse=reuse, decode=decode)
             except aiohttp.ClientConnectorError as error:
-                # Nothing has reached a backend that is restarting, so it is safe to knock again.
+                # Nothing has reached a backend that is restarting, so it is safe to try again.
                 give_up_at = give_up_at or time.monotonic() + self.settings.restart_grace
                 if self._is_up and time.monotonic() < give_up_at:
                     await asyncio.sleep(_RECONNECT_EVERY_S)

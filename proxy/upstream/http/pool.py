@@ -16,11 +16,15 @@ from aiohttp.http import HttpProcessingError, StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
+from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError
+from proxy.telemetry.headroom import Headroom
 from proxy.upstream.http.pump import Tap, install_taps, went_silent
 from proxy.upstream.http.response import BackendResponse
 
-Body = bytes | AsyncIterable[bytes] | None
+_Bytes = bytes | AsyncIterable[bytes] | None
+# JSON is encoded here, so that its bytes can be dropped as soon as they are written.
+Body = Json | _Bytes
 
 _KEEP_IDLE_S = 4  # vLLM closes idle connections after 5
 _READ_AHEAD_BYTES = 16 * 1024  # a stream whose client has stalled buffers twice this, and one more read
@@ -36,13 +40,14 @@ class Pool:
         tls: ssl.SSLContext | bool,
         connect_timeout: float,
         idle_timeout: float,
+        headroom: Headroom,
     ) -> None:
         self._loop = asyncio.get_running_loop()
         self._host = origin.host_port_subcomponent or ""
         # A connector reads only the address from a request, so one serves for all.
         self._address = aiohttp.ClientRequest("POST", origin, loop=self._loop, proxy=proxy)
         self._connect_timeout = aiohttp.ClientTimeout(connect=connect_timeout)
-        self._idle_timeout = idle_timeout
+        self._idle_timeout, self._headroom = idle_timeout, headroom
         self._reusing = aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=_KEEP_IDLE_S)
         self._single_use = aiohttp.TCPConnector(ssl=tls, limit=0, force_close=True)
         for connector in (self._reusing, self._single_use):
@@ -59,11 +64,13 @@ class Pool:
 
         Raises TimeoutError if it cannot connect in time, and otherwise ClientError or ApiError.
         """
+        data = dumps_for_backend(body) if isinstance(body, dict) else body
         connector = self._reusing if reuse else self._single_use
         connection = await connector.connect(self._address, [], self._connect_timeout)
         tap = cast(Tap, connection.protocol)
         resend_until = self._loop.time() + _RESEND_WITHIN_S if tap.is_idle else 0.0
         tap.is_idle = tap.has_replied = False
+        tap.headroom = self._headroom
         tap.set_response_params(
             skip_payload=method == "HEAD",
             read_until_eof=True,
@@ -73,7 +80,8 @@ class Pool:
         reply = BackendResponse(connection, tap)
         silence = self._loop.call_later(self._idle_timeout, self._give_up, tap)
         try:
-            await self._write(reply, tap, method, target, self._complete(headers, method, body, reuse), body)
+            await self._write(reply, tap, method, target, self._complete(headers, method, data, reuse), data)
+            del data
             while True:
                 message, content = await tap.read()
                 if message.code == HTTPStatus.REQUEST_TIMEOUT and self._loop.time() < resend_until:
@@ -92,7 +100,7 @@ class Pool:
             silence.cancel()
         return await self.send(method, target, headers, body, reuse=False, decode=decode)
 
-    def _complete(self, given: CIMultiDict[str], method: str, body: Body, reuse: bool) -> CIMultiDict[str]:
+    def _complete(self, given: CIMultiDict[str], method: str, body: _Bytes, reuse: bool) -> CIMultiDict[str]:
         headers = CIMultiDict(Host=self._host)
         headers.extend(given)
         if isinstance(body, bytes) or (body is None and method not in ("GET", "HEAD")):
@@ -110,7 +118,7 @@ class Pool:
         method: str,
         target: str,
         headers: CIMultiDict[str],
-        body: Body,
+        body: _Bytes,
     ) -> None:
         writer = StreamWriter(tap, self._loop)
         await writer.write_headers(f"{method} {target} HTTP/1.1", headers)

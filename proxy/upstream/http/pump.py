@@ -13,8 +13,11 @@ import aiohttp
 from aiohttp.client_proto import ResponseHandler
 
 from proxy.core.errors import ApiError, bad_gateway
+from proxy.telemetry.headroom import headroom_under, no_room
 
 _LF = ord("\n")
+_LONGEST_FAST_READ_BYTES = 2048  # a longer one must ask for room
+_COPIES_OF_A_READ = 3
 
 
 class Reader(Protocol):
@@ -41,10 +44,12 @@ class Tap(ResponseHandler):
     ended_a_line = False
     has_replied = False
     is_idle = False  # it is in the pool, so whatever arrives answers no request
+    headroom = headroom_under(None)
+    dropped: aiohttp.StreamReader | None = None  # a body that was cut short for lack of memory
 
     def data_received(self, data: bytes) -> None:
         pump = self.pump
-        if self.between_chunks and pump:
+        if self.between_chunks and pump and len(data) <= _LONGEST_FAST_READ_BYTES:
             # One whole HTTP chunk would leave the parser just as it is, so it need not see it.
             inside = data[data.find(_LF) + 1 : -2]
             if inside and data == b"%x\r\n%b\r\n" % (len(inside), inside):
@@ -54,6 +59,9 @@ class Tap(ResponseHandler):
         if self.is_idle and data:
             self.abort()
             return
+        if data and not self.headroom.allows(len(data) * _COPIES_OF_A_READ):
+            self._drop_reply()
+            return
         super().data_received(data)
         if self.is_idle and self.should_close:  # this read held the end of one reply and the start of another
             self.abort()
@@ -61,6 +69,14 @@ class Tap(ResponseHandler):
             self.has_replied, self.ended_a_line = True, data.endswith(b"\n\r\n")
             if pump:
                 pump.on_parsed()
+
+    def _drop_reply(self) -> None:
+        self.has_replied = True  # so the request is not sent again
+        if self._payload and not self._payload.is_eof():
+            self.dropped = self._payload
+        self.set_exception(no_room())
+        if self.transport:
+            self.transport.abort()
 
     def connection_lost(self, exc: BaseException | None) -> None:
         super().connection_lost(exc)
@@ -100,6 +116,8 @@ class Pump:
         content, self._last_read = self._content, self._loop.time()
         while True:
             self._take_buffered()
+            if self._tap.dropped is content and not self._reader.stopped:
+                raise no_room()
             if self._reader.stopped or content.at_eof():
                 return
             if not self._has_room:
@@ -159,7 +177,7 @@ class Pump:
             await self._wake
         finally:
             timer.cancel()
-            self._wake = None  # an error in it would hold this frame, in a cycle
+            self._wake = None  # an error in it would keep this frame alive, in a cycle
             self._let_go()
 
     def _wake_task(self, error: Exception | None = None) -> None:

@@ -97,7 +97,7 @@ class BackendResponse:
         collector, content = _Collector(size, charge), self._content
         if content.is_eof() and not content.exception():
             collector.feed(content.read_nowait())
-        if not content.at_eof():
+        if not content.at_eof() or self._tap.dropped is content:
             await self.pump(collector, NO_OUTLET, idle_timeout)
         return b"".join(collector.pieces)[:size]
 
