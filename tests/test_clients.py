@@ -8,6 +8,7 @@ import uuid
 
 import pytest
 
+from proxy.config import memory
 from proxy.config.settings import Settings
 from proxy.server.gateway import Gateway
 from proxy.server.http import connections
@@ -155,7 +156,7 @@ async def test_idle_connections_give_way_and_running_ones_do_not(serve, backend,
 
 
 async def test_unfinished_heads_are_bounded_in_bytes(serve, monkeypatch):
-    monkeypatch.setattr(connections, "_MOST_BYTES_OF_UNFINISHED_HEADS", 1000)
+    monkeypatch.setattr(memory, "_HEAD_BYTES", memory._Rule(1000, 1))
     reader, _ = await (await serve()).connect(b"GET / HTTP/1.1\r\nA: " + b"x" * 2000)
     assert await rest_of(reader) == b""
 
@@ -189,7 +190,7 @@ LARGE_HEAD = HEALTH[:-2] + b"".join(b"X-%d: %b\r\n" % (n, b"x" * 8000) for n in 
 
 
 async def test_what_waits_behind_a_running_request_is_bounded(serve, backend, monkeypatch):
-    monkeypatch.setattr(connections, "_MOST_BYTES_OF_UNFINISHED_HEADS", 100_000)
+    monkeypatch.setattr(memory, "_HEAD_BYTES", memory._Rule(100_000, 1))
     backend.script = lambda _: Stream([forever()])
     _, writer = await (await serve()).connect(wire(head="X: y"))
     await backend.reached.wait()

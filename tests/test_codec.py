@@ -8,7 +8,7 @@ from proxy.config.settings import Settings
 from proxy.core.codec import dumps, loads, read_request
 from proxy.core.errors import ApiError
 from proxy.core.values import ValueCounter, depth_and_values
-from proxy.server.memory import Charges, Memory
+from proxy.server.gateway import Gateway
 from proxy.server.parsing import SLICE_BYTES, parse_request
 
 
@@ -48,8 +48,9 @@ def test_an_integer_of_any_size_stays_an_integer(number, shape):
 async def parsed_with(text, at):
     """A long body whose `text` starts this far from the end of a slice, and what it counts for."""
     raw = b'{"a":'.ljust(2 * SLICE_BYTES + at) + text + b"}"
-    held = Memory()
-    body, _ = await parse_request(raw, Settings(upstream="http://127.0.0.1:1"), Charges(held, 10**9, 10**9))
+    gateway = Gateway(Settings(upstream="http://127.0.0.1:1", store="none"))
+    held = gateway.memory
+    body, _ = await parse_request(raw, gateway.settings, gateway.new_charges())
     return body["a"], (held.total + len(raw)) // len(raw)
 
 

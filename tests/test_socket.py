@@ -8,8 +8,9 @@ import aiohttp
 import pytest
 from aiohttp import web
 
+from proxy.config import memory
 from proxy.config.settings import Settings
-from proxy.server.websocket import socket, upgrade
+from proxy.server.websocket import socket
 from tests.support.backend import Stream, forever, says_ok
 from tests.support.socket_client import connect, until
 from tests.support.wire import RESPONSES, call, chunk, events_in, output_text, stream_of, tokens
@@ -170,7 +171,7 @@ async def test_a_relaying_upstream_refuses_a_turn_unless_budgets_are_strict(star
 
 
 async def test_an_upgrade_is_refused_for_its_origin_or_past_the_limit(start_proxy, monkeypatch):
-    monkeypatch.setattr(upgrade, "MOST_SOCKETS", 1)
+    monkeypatch.setattr(memory, "_SOCKETS", memory._Rule(1, 1))
     proxy = await start_proxy(cors_origins=["https://a.example"])
     assert (await proxy.get(RESPONSES)).headers["Allow"] == "POST"
     assert (

@@ -11,9 +11,9 @@ import psutil
 import pytest
 from aiohttp import web
 
+from proxy.config import memory
 from proxy.config.settings import Settings
 from proxy.server.gateway import Gateway
-from proxy.server.http import connections
 from proxy.server.runtime.listener import bind, serving
 from tests.support.backend import Stream, forever, says_ok
 from tests.support.process import thinkgate
@@ -120,7 +120,7 @@ async def test_half_a_message_is_held_until_it_stalls(serve, claims):
 async def test_an_idle_socket_outlives_the_header_timeout_and_gives_way_when_it_must(
     serve, backend, monkeypatch
 ):
-    monkeypatch.setattr(connections, "_MOST_CONNECTIONS", 2)
+    monkeypatch.setattr(memory, "_CONNECTIONS", memory._Rule(2, 1))
     backend.script = lambda _: Stream([chunk({"content": "a"}), forever()])
     _, open_socket = await serve(max_requests=1, header_timeout=0.2)
     busy, idle = await open_socket(), await open_socket()

@@ -4,7 +4,7 @@ from typing import Protocol
 
 
 class Chargeable(Protocol):
-    """Each method is told of more bytes, and raises ApiError past a limit."""
+    """Each method raises ApiError past a limit."""
 
     def reply(self, size: int) -> None:
         """Charge more of a reply that has to be kept until it ends."""
@@ -12,12 +12,18 @@ class Chargeable(Protocol):
     def running(self, size: int) -> None:
         """Charge more of what reading any stream keeps, such as the thought for a second call."""
 
+    def before_sending(self) -> None:
+        """Check that there is room to encode the request for one more call."""
+
 
 class _Free:
     def reply(self, size: int) -> None:
         pass
 
     def running(self, size: int) -> None:
+        pass
+
+    def before_sending(self) -> None:
         pass
 
 

@@ -1,6 +1,7 @@
 """JSON by orjson, with the standard library for what real peers send and orjson refuses."""
 
 import json
+from collections.abc import Callable
 from typing import Any
 
 import orjson
@@ -45,7 +46,7 @@ def dumps_for_backend(value: Any) -> bytes:
 
 
 def object_in(data: bytes | str) -> Json | None:
-    """The JSON object that `data` holds, if it holds one."""
+    """The JSON object in `data`, if that is one."""
     try:
         value = loads(data)
     except ValueError:
@@ -53,19 +54,24 @@ def object_in(data: bytes | str) -> Json | None:
     return value if isinstance(value, dict) else None
 
 
-def read_request(raw: bytes, *, check_integers: bool = True) -> tuple[Json, bytes]:
+def read_request(
+    raw: bytes, *, check_integers: bool = True, before_lenient: Callable[[], None] = lambda: None
+) -> tuple[Json, bytes]:
     """A client's body, and bytes that say the same and that a backend can parse.
 
     A caller that has already ruled out long integers can turn `check_integers` off.
+    `before_lenient` is called before the standard library is used, which takes far more memory.
     """
     try:
         try:
             body = orjson.loads(raw)
         except orjson.JSONDecodeError:
+            before_lenient()
             raw = dumps_for_backend(_loads_leniently(raw))
             body = loads(raw)
         else:
             if check_integers and may_have_a_long_integer(raw):
+                before_lenient()
                 body = _loads_leniently(raw)
     except (ValueError, RecursionError) as error:
         raise bad_request(f"The request body is not valid JSON: {error}.") from None

@@ -6,6 +6,10 @@ MOST_VALUES = 1_000_000
 
 _BYTES_PER_VALUE = 128  # half of what the costliest takes: an object with one key that no other has
 _WIDE_TEXT_FACTOR = 3  # one emoji makes Python keep a whole string at four bytes a character
+# At its peak a body is there as the parser's copy, its values, their translation and the backend's bytes.
+_PEAK_FACTOR, _PEAK_FACTOR_IF_WIDE = 4, 7
+_PEAK_BYTES_PER_VALUE = 320
+_COUNTED_AT_ONCE_BYTES = 64 * 1024  # splitting at quotes can take forty times the size of the text
 
 
 class ValueCounter:
@@ -18,6 +22,10 @@ class ValueCounter:
         self._last = b""  # the last byte outside a string
 
     def feed(self, data: bytes) -> None:
+        for start in range(0, len(data), _COUNTED_AT_ONCE_BYTES):
+            self._count(data[start : start + _COUNTED_AT_ONCE_BYTES])
+
+    def _count(self, data: bytes) -> None:
         data = self._backslash + data
         if b"\\" in data:
             data = data.replace(b"\\\\", b"").replace(b'\\"', b"")
@@ -55,3 +63,8 @@ def memory_cost(raw: bytes, values: int, is_wide: bool | None = None) -> int:
     """What a parsed body counts for against `max_held_bytes`: its size, and more where it takes more."""
     is_wide = has_wide_text(raw) if is_wide is None else is_wide
     return len(raw) * (_WIDE_TEXT_FACTOR if is_wide else 1) + values * _BYTES_PER_VALUE
+
+
+def peak_cost(size: int, values: int, is_wide: bool) -> int:
+    """The most memory that parsing JSON text of this size, or translating and sending it, can add."""
+    return size * (_PEAK_FACTOR_IF_WIDE if is_wide else _PEAK_FACTOR) + values * _PEAK_BYTES_PER_VALUE

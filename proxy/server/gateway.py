@@ -1,4 +1,4 @@
-"""What one worker holds for all its requests."""
+"""What all the requests of one worker share."""
 
 import asyncio
 import contextlib
@@ -6,7 +6,7 @@ from collections.abc import AsyncIterator
 from typing import TYPE_CHECKING
 
 from proxy.config.settings import Settings
-from proxy.server.memory import Memory
+from proxy.server.memory import Charges, Memory
 from proxy.server.runtime.drain import Drain
 from proxy.server.snapshot import Snapshot
 from proxy.store.opening import make_store, opened
@@ -43,6 +43,10 @@ class Gateway:
     @property
     def router(self) -> Router:
         return self.snapshot.router
+
+    def new_charges(self) -> Charges:
+        snapshot = self.snapshot
+        return Charges(self.memory, snapshot.settings, snapshot.headroom)
 
     @contextlib.asynccontextmanager
     async def running(self) -> AsyncIterator[None]:

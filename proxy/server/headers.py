@@ -15,6 +15,7 @@ TERMINAL_EVENT = "X-Thinkgate-Terminal-Event"
 
 _USABLE_REQUEST_ID = re.compile(r"[ -~]{1,200}")
 _UUID_FIXED_BITS, _UUID_VERSION_4 = 0xF000_C000 << 48, 0x4000_8000 << 48
+_BYTES_PER_HEADER, _USUAL_HEAD_BYTES = 256, 12 * 1024
 _ONE_HOP = frozenset(
     """connection expect host keep-alive proxy-authenticate proxy-authorization proxy-connection te trailer
     transfer-encoding upgrade date server alt-svc x-request-id x-thinkgate-terminal-event
@@ -35,6 +36,11 @@ def passed_on(headers: Mapping[str, str], *, same_body: bool) -> CIMultiDict[str
 
 def size_of(raw_headers: Iterable[tuple[bytes, bytes]]) -> int:
     return sum(map(len, chain.from_iterable(raw_headers)))
+
+
+def memory_beyond_the_usual(raw_headers: Sequence[tuple[bytes, bytes]]) -> int:
+    """What a large head takes, beyond the allowance of any connection. Each header is kept in three forms."""
+    return max(0, 3 * size_of(raw_headers) + _BYTES_PER_HEADER * len(raw_headers) - _USUAL_HEAD_BYTES)
 
 
 def request_id(headers: Mapping[str, str]) -> str:

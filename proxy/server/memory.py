@@ -1,14 +1,25 @@
-"""The bound on what a worker's requests hold in memory at once: `max_held_bytes`."""
+"""Charging a turn for its memory.
 
+There are two bounds. `max_held_bytes` is on a count of the requests and replies that a worker holds.
+`max_memory` is on what the process really takes, so each costly step first asks the `Headroom`.
+"""
+
+import asyncio
 from collections import OrderedDict
 from typing import Protocol
 
+from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_gateway
+from proxy.telemetry.headroom import Headroom, no_room
 
 _REPLY_FACTOR = 4  # A reply is held as pieces, as text, in the events that end it, and for the store.
 # Running replies may pass the limit by this factor, so that new requests are refused first.
 _OVERDRAFT = 1.125
 _BODIES_FOR_ONE_TURN = 8  # What a turn that is alone may hold, in bodies of the largest size.
+# The end of a Response repeats its text in four events, each of which is copied on its way out.
+_ENDING_FACTOR = 24
+_ECHO_FACTOR = 8
+_UNRESERVED_BYTES = 4 * 1024 * 1024  # Turns end one at a time, so the headroom's margin covers this much.
 
 
 class Evictable(Protocol):
@@ -25,9 +36,9 @@ class Memory:
 
     def __init__(self) -> None:
         self.total = self.evictable = 0
-        self._evictables: OrderedDict[Evictable, None] = (
-            OrderedDict()
-        )  # The one unused for longest comes first.
+        self.large_save = asyncio.Lock()  # Saving copies a turn, so large ones are saved one at a time.
+        # The one unused for longest comes first.
+        self._evictables: OrderedDict[Evictable, None] = OrderedDict()
 
     def add_evictable(self, evictable: Evictable) -> None:
         self._evictables[evictable] = None
@@ -50,22 +61,69 @@ class Memory:
 class Charges:
     """One turn's share of the total. It only grows, until the turn releases all of it."""
 
-    __slots__ = ("_limit", "_most_reply", "_of_reply", "_own", "_worker")
+    __slots__ = (
+        *("_at_end", "_headroom", "_limit", "_most_reply", "_of_reply"),
+        *("_own", "_peak", "_reserved", "_worker"),
+    )
 
-    def __init__(self, worker: Memory, limit: int, most_reply: int) -> None:
-        self._worker, self._limit, self._most_reply = worker, limit, most_reply
+    def __init__(self, worker: Memory, settings: Settings, headroom: Headroom) -> None:
+        self._worker, self._headroom = worker, headroom
+        self._limit, self._most_reply = settings.max_held_bytes, settings.max_body_bytes
         self._own = self._of_reply = 0
+        self._peak = 0  # the most that one step of work on the request can add to the process
+        self._at_end = self._reserved = 0  # what ending the reply can add, and how much of that is reserved
 
     def request(self, size: int) -> None:
         """Count more of a request. Raises a 503 if there is no room now, and a 413 if there never is."""
         if self._own + size > (most := max(self._limit, _BODIES_FOR_ONE_TURN * self._most_reply)):
-            message = f"Serving this request would take more than {most} bytes of memory."
-            raise ApiError(413, message, code="request_too_large")
+            raise _never_fits(most)
+        if not self._headroom.admits(size):
+            self.evict_for(size)
         self._take(size, self._limit)
+
+    def expect(self, peak: int) -> None:
+        """Call this before parsing more of a request, with the most memory that it can take."""
+        self._peak += peak
+        if self._peak > self._headroom.most:
+            raise _never_fits(self._headroom.most)
+        self.before_translating()
+
+    def before_translating(self) -> None:
+        if self._peak and not self._headroom.admits(self._peak):
+            self.evict_for(self._peak)
+
+    def before_sending(self) -> None:
+        if self._peak and not self._headroom.allows(self._peak // 2):
+            raise no_room()
+
+    @property
+    def cost_of_saving(self) -> int:
+        return self._peak // 2 + min(self._at_end, _UNRESERVED_BYTES)
+
+    def echo(self, size: int) -> None:
+        """Count the part of a request that its Response repeats."""
+        self.request(size)
+        self._reserve(size * _ECHO_FACTOR)
 
     def running(self, size: int) -> None:
         """Count more of what a running reply keeps. Raises a 503 if there is no room."""
+        self._reserve(size * _ENDING_FACTOR)
         self._take(size, self._limit * _OVERDRAFT)
+
+    def evict_for(self, size: int) -> None:
+        """Raises a 503 if giving up what is evictable does not make the room."""
+        self._worker.trim_to(self._worker.total - size)
+        if not self._headroom.admits(size):
+            raise no_room()
+
+    def _reserve(self, size: int) -> None:
+        """A reply that fails for lack of room must still be able to say so."""
+        self._at_end += size
+        if (more := self._at_end - _UNRESERVED_BYTES - self._reserved) > 0:
+            if not self._headroom.allows(more):
+                raise no_room()
+            self._reserved += more
+            self._headroom.reserved += more
 
     def _take(self, size: int, room: float) -> None:
         """A turn that is alone may pass the limit, or it could never run."""
@@ -83,8 +141,15 @@ class Charges:
         self._of_reply += size
         if self._of_reply > self._most_reply:
             raise bad_gateway(f"The backend's reply is larger than {self._most_reply} bytes.")
-        self.running(size * _REPLY_FACTOR)
+        self._reserve(size * _ENDING_FACTOR)
+        self._take(size * _REPLY_FACTOR, self._limit * _OVERDRAFT)
 
     def release(self) -> None:
         self._worker.total -= self._own
-        self._own = 0
+        self._headroom.reserved -= self._reserved
+        self._own = self._reserved = 0
+
+
+def _never_fits(most: int) -> ApiError:
+    message = f"Serving this request would take more than {most} bytes of memory."
+    return ApiError(413, message, code="request_too_large")

@@ -5,20 +5,33 @@ import asyncio
 from proxy.config.settings import Settings
 from proxy.core.codec import Json, may_have_a_long_integer, read_request
 from proxy.core.errors import bad_request
-from proxy.core.values import MOST_VALUES, ValueCounter, depth_and_values, has_wide_text, memory_cost
+from proxy.core.values import (
+    MOST_VALUES,
+    ValueCounter,
+    depth_and_values,
+    has_wide_text,
+    memory_cost,
+    peak_cost,
+)
 from proxy.server.memory import Charges
 
 SLICE_BYTES = 1024 * 1024
 
+_LONG_BYTES = 64 * 1024  # a shorter body takes little memory, whatever is in it
+_LENIENT_FACTOR = 4  # the standard library's parser and encoder copy the text many more times
 _OVERLAP_BYTES = 32  # so that a number or an escape at the end of a slice is seen whole
 
 
 async def parse_request(raw: bytes, settings: Settings, charges: Charges) -> tuple[Json, bytes]:
     """The body, and bytes that say the same. `charges` already counts the size of `raw`."""
-    # Each value takes two bytes at the least, so a shorter body cannot have too many.
-    if is_long := len(raw) >= 2 * MOST_VALUES:
-        is_wide, has_long_integer = await _scan_in_slices(raw)
-        body, plain = read_request(raw, check_integers=has_long_integer)
+    if is_long := len(raw) >= _LONG_BYTES:
+        values, is_wide, has_long_integer = await _scan_in_slices(raw)
+        charges.expect(peak := peak_cost(len(raw), values, is_wide))
+        body, plain = read_request(
+            raw,
+            check_integers=has_long_integer,
+            before_lenient=lambda: charges.expect(peak * _LENIENT_FACTOR),
+        )
         await asyncio.sleep(0)  # the other streams get a turn between the steps that cannot be sliced
     else:
         is_wide = has_wide_text(raw)
@@ -32,8 +45,8 @@ async def parse_request(raw: bytes, settings: Settings, charges: Charges) -> tup
     return body, plain
 
 
-async def _scan_in_slices(raw: bytes) -> tuple[bool, bool]:
-    """Whether it has wide text, and whether it may have a long integer. Raises a 400 for too many values."""
+async def _scan_in_slices(raw: bytes) -> tuple[int, bool, bool]:
+    """Its count of values, whether it has wide text, and whether it may have a long integer."""
     counter, is_wide, has_long_integer = ValueCounter(), False, False
     for start in range(0, len(raw), SLICE_BYTES):
         counter.feed(raw[start : start + SLICE_BYTES])
@@ -44,4 +57,4 @@ async def _scan_in_slices(raw: bytes) -> tuple[bool, bool]:
         is_wide = is_wide or has_wide_text(piece)
         has_long_integer = has_long_integer or may_have_a_long_integer(piece)
         await asyncio.sleep(0)
-    return is_wide, has_long_integer
+    return counter.values, is_wide, has_long_integer

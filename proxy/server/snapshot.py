@@ -12,6 +12,7 @@ from proxy.config.settings import Settings
 from proxy.core.codec import Json
 from proxy.core.errors import model_not_found
 from proxy.reasoning.planning.budget import BudgetPolicy
+from proxy.telemetry.headroom import headroom_under
 from proxy.upstream.routing import Router, Upstream
 
 
@@ -36,6 +37,8 @@ class Target:
 class Snapshot:
     def __init__(self, settings: Settings) -> None:
         self.settings = settings
+        self.limits = settings.memory_limits()
+        self.headroom = headroom_under(self.limits.resident_bytes)
         self.keys = KeyRing(settings)
         self.router = Router()
         self._policies: dict[tuple[Upstream, ClientKey | None, str | None], BudgetPolicy] = {}

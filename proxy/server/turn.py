@@ -9,11 +9,10 @@ from multidict import CIMultiDict
 from proxy.config.policies import ClientKey
 from proxy.core.errors import ApiError, bad_request, own_fault
 from proxy.core.events import Outcome
-from proxy.core.values import ValueCounter, memory_cost
+from proxy.core.values import ValueCounter, has_wide_text, memory_cost, peak_cost
 from proxy.reasoning.reading.ending import failed
 from proxy.server import headers
 from proxy.server.gateway import Gateway
-from proxy.server.memory import Charges
 from proxy.server.outlet import ClientLeft, ClientOutlet, Heartbeat
 from proxy.server.runtime.drain import shutting_down
 from proxy.server.snapshot import Target
@@ -26,6 +25,7 @@ from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.sender import Caller
 
 _LONGEST_MODEL_NAME = 4096
+_BYTES_OF_A_TURN = 64 * 1024  # its tasks, its connection to the backend and their buffers
 
 
 class Turn(ABC):
@@ -43,7 +43,7 @@ class Turn(ABC):
         self.record = Record(headers.request_id(given), route, method, path)
         self._cors = headers.cors(given, self.settings.cors_origins)
         self.reply_headers = CIMultiDict({headers.REQUEST_ID: self.record.request_id, **self._cors})
-        self.charges = Charges(gateway.memory, self.settings.max_held_bytes, self.settings.max_body_bytes)
+        self.charges = gateway.new_charges()
         self.deadline = gateway.drain.deadline  # Every wait on a backend happens inside this.
         self._is_running = False
 
@@ -75,6 +75,8 @@ class Turn(ABC):
             raise shutting_down()
         if drain.in_flight >= most:
             raise ApiError(503, f"thinkgate is at its limit of {most} requests at once.", retry_after="1")
+        if not self.snapshot.headroom.admits(_BYTES_OF_A_TURN):
+            self.charges.evict_for(_BYTES_OF_A_TURN)
         self._is_running = True
         drain.enter()
         self.snapshot.enter()
@@ -111,7 +113,7 @@ class Turn(ABC):
 
     def archive(self) -> Archive:
         owner = self.key.secret if self.key else next(iter(headers.credentials(self.client_headers)), "")
-        return Archive(self.gateway.store, owner, self.settings, self.charge_stored)
+        return Archive(self.gateway.store, owner, self.settings, self.charge_stored, self.snapshot.headroom)
 
     def own_fault(self) -> ApiError:
         """Call this while handling an exception that is a bug in thinkgate."""
@@ -145,7 +147,9 @@ class Turn(ABC):
             self.adopt_headers,
             self.charges,
         )
-        return await Pipeline.on(target.upstream, caller, target.policy, translated=translated)
+        pipeline = await Pipeline.on(target.upstream, caller, target.policy, translated=translated)
+        self.charges.before_translating()  # other turns may have taken the room during that wait
+        return pipeline
 
     async def deliver(
         self,
@@ -186,4 +190,6 @@ class Turn(ABC):
         """Count JSON text from an earlier turn, before it is parsed."""
         counter = ValueCounter()
         counter.feed(raw)
-        self.charges.request(memory_cost(raw, counter.values))
+        is_wide = has_wide_text(raw)
+        self.charges.request(memory_cost(raw, counter.values, is_wide))
+        self.charges.expect(peak_cost(len(raw), counter.values, is_wide))

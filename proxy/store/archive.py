@@ -4,6 +4,7 @@ import asyncio
 import hashlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
+from contextlib import AbstractContextManager, nullcontext
 from typing import TypeVar
 
 from proxy.config.settings import Settings
@@ -12,23 +13,31 @@ from proxy.core.errors import CONTEXT_OVERFLOW, ApiError, bad_request
 from proxy.protocols.responses.ids import is_response_id, response_of
 from proxy.protocols.responses.input_items import for_storage, is_reference, referenced_id
 from proxy.store.base import Entry, Store, StoreError
+from proxy.telemetry.headroom import Headroom
 from proxy.telemetry.logs import log
 
 T = TypeVar("T")
 
-_PATIENCE_S = 5
+PATIENCE_S = 5
+
+_COPIES_IN_A_READ = 3
 
 
 class Archive:
     """`charge` is given each stored text before it is parsed, and raises ApiError if there is no room."""
 
     def __init__(
-        self, store: Store | None, credential: str, settings: Settings, charge: Callable[[bytes], None]
+        self,
+        store: Store | None,
+        credential: str,
+        settings: Settings,
+        charge: Callable[[bytes], None],
+        headroom: Headroom,
     ) -> None:
         self._store = store
         self._owner = hashlib.sha256(credential.encode(errors="surrogateescape")).hexdigest()
         self._settings = settings
-        self._charge = charge
+        self._charge, self._headroom = charge, headroom
 
     @property
     def keeps(self) -> bool:
@@ -37,7 +46,7 @@ class Archive:
     async def save(self, response: Json, items: Sequence[Json], *, stands_alone: bool = False) -> bool:
         """Keep a response and the input of its own turn. Returns whether that worked.
 
-        One that `stands_alone` begins a new chain, because its items hold all that is left of the old one.
+        One that `stands_alone` begins a new chain, because its items have all that is left of the old one.
         """
         assert self._store
         previous = None if stands_alone else response["previous_response_id"]
@@ -46,7 +55,7 @@ class Archive:
         try:
             if entry.size > self._settings.store_max_bytes:
                 raise StoreError("it is larger than store_max_bytes")
-            async with asyncio.timeout(_PATIENCE_S):
+            async with asyncio.timeout(PATIENCE_S):
                 await self._store.save(self._key(response["id"]), entry, time.time())
         except (StoreError, TimeoutError) as error:
             log.warning(
@@ -80,7 +89,8 @@ class Archive:
         """Every item of the chain that ends in this response. A gap is a 400, never a shorter history."""
         chain, most = [], self._settings.max_body_bytes
         if self._store and is_response_id(response_id):
-            chain = await _available(self._store.chain(self._key(response_id), time.time(), most))
+            with await self._room_to_read(response_id, most):
+                chain = await _available(self._store.chain(self._key(response_id), time.time(), most))
         if not chain:
             raise no_previous(f"There is no stored response `{response_id[:80]}`.{self._hint}")
         if sum(len(turn) for _, turn in chain) > most:
@@ -125,10 +135,19 @@ class Archive:
     async def _load(self, response_id: str) -> Entry | None:
         if self._store is None or not is_response_id(response_id):
             return None
-        if entry := await _available(self._store.load(self._key(response_id), time.time())):
+        with await self._room_to_read(response_id, 0):
+            entry = await _available(self._store.load(self._key(response_id), time.time()))
+        if entry:
             self._charge(entry.items)
             self._charge(entry.response)
         return entry
+
+    async def _room_to_read(self, response_id: str, most_bytes: int) -> AbstractContextManager[None]:
+        """Many small requests could each be reading a large entry, so its size is asked for first."""
+        if not (self._store and self._headroom.is_bounded):
+            return nullcontext()
+        size = await _available(self._store.size(self._key(response_id), most_bytes))
+        return self._headroom.reserving(size * _COPIES_IN_A_READ)
 
 
 def pack_turn(response: Json, items: Sequence[Json]) -> bytes:

@@ -13,8 +13,10 @@ from aiohttp import web
 
 from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_request
+from proxy.server.http.connections import Connection
 from proxy.server.memory import Charges
 from proxy.server.parsing import SLICE_BYTES
+from proxy.telemetry.headroom import no_room
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -30,6 +32,11 @@ def check_length(size: int | None, settings: Settings) -> None:
         raise ApiError(413, message, code="request_too_large")
 
 
+def _check_whole(request: web.Request) -> None:
+    if type(protocol := request.protocol) is Connection and protocol.has_dropped_a_body:
+        raise no_room()
+
+
 async def body_pieces(request: web.Request, settings: Settings) -> AsyncGenerator[bytes]:
     """The body as it arrives, still encoded."""
     content, size = request.content, 0
@@ -38,9 +45,11 @@ async def body_pieces(request: web.Request, settings: Settings) -> AsyncGenerato
             if not (piece := content.read_nowait()):
                 async with asyncio.timeout(settings.client_timeout):
                     piece = await content.readany()
+            _check_whole(request)
             size += len(piece)
             check_length(size, settings)
             yield piece
+        _check_whole(request)
     except TimeoutError:
         raise ApiError(408, f"The request body stalled for {settings.client_timeout:g} seconds.") from None
     except (web.RequestPayloadError, ConnectionError):
@@ -50,6 +59,7 @@ async def body_pieces(request: web.Request, settings: Settings) -> AsyncGenerato
 async def read_encoded(request: web.Request, settings: Settings, charges: Charges) -> bytes:
     content = request.content
     if content.is_eof() and not content.exception():  # a small body has arrived with its headers
+        _check_whole(request)
         raw = content.read_nowait()
         check_length(len(raw), settings)
         charges.request(len(raw))

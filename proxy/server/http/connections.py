@@ -21,8 +21,9 @@ from proxy.telemetry.logs import log
 
 _FILES_FOR_OTHER_USES = 64
 _LARGE_READ_BYTES = 16 * 1024
-_MOST_CONNECTIONS = 16_384
-_MOST_BYTES_OF_UNFINISHED_HEADS = 32 * 1024 * 1024
+_COPIES_OF_A_READ = 4
+_MOST_KEPT_BYTES_IF_EMBEDDED = 48 * 1024  # there the connections are the host's, and cannot be counted
+_BYTES_OF_A_CONNECTION = 16 * 1024
 
 
 class Upgraded(Protocol):
@@ -37,29 +38,41 @@ class Connections:
     def __init__(self, gateway: Gateway) -> None:
         self.gateway = gateway
         # A connection that runs a request needs a second file descriptor, for the backend.
-        files = _MOST_CONNECTIONS if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
-        wanted = max(_MOST_CONNECTIONS, 2 * gateway.settings.max_requests)
-        self._most = min(wanted, max(1, (files - _FILES_FOR_OTHER_USES) // 2))
+        limits = gateway.snapshot.limits
+        files = limits.connections if sys.platform == "win32" else os.sysconf("SC_OPEN_MAX")
+        self._most = min(limits.connections, max(1, (files - _FILES_FOR_OTHER_USES) // 2))
+        self._most_head_bytes = limits.head_bytes
         self._open: dict[Connection, None] = {}
         self._asking: dict[Connection, tuple[asyncio.TimerHandle, int]] = {}  # with the bytes of its head
         self._pipelined: dict[Connection, int] = {}  # the bytes that wait behind a running request
-        self._head_bytes = self._pipelined_bytes = 0
+        self._kept: dict[Connection, int] = {}  # the memory of a large head, which stays after its reply
+        self._head_bytes = self._pipelined_bytes = self._kept_bytes = 0
 
     def add(self, connection: "Connection") -> None:
         if len(self._open) >= self._most:
             self._make_room()
         self._open[connection] = None
         self.expect_head(connection, 0)
+        if not self.gateway.snapshot.headroom.spares(_BYTES_OF_A_CONNECTION):
+            self._close(connection)
 
     def remove(self, connection: "Connection") -> None:
         self._open.pop(connection, None)
         self.got_head(connection)
         self.forget_pipelined(connection)
+        self._kept_bytes -= self._kept.pop(connection, 0)
+
+    def may_keep_head(self, connection: "Connection", size: int) -> bool:
+        self._kept_bytes -= self._kept.pop(connection, 0)
+        if has_room := connection in self._open and self._kept_bytes + size <= self._most_head_bytes:
+            self._kept[connection] = size
+            self._kept_bytes += size
+        return has_room
 
     def count_pipelined(self, connection: "Connection", received: int) -> None:
         self._pipelined[connection] = self._pipelined.get(connection, 0) + received
         self._pipelined_bytes += received
-        if self._pipelined_bytes > _MOST_BYTES_OF_UNFINISHED_HEADS:
+        if self._pipelined_bytes > self._most_head_bytes:
             self._close(max(self._pipelined, key=self._pipelined.__getitem__))
 
     def forget_pipelined(self, connection: "Connection") -> int:
@@ -74,7 +87,7 @@ class Connections:
             timer = asyncio.get_running_loop().call_later(timeout, self._close, connection)
         self._asking[connection] = (timer, size + received)
         self._head_bytes += received
-        if self._head_bytes > _MOST_BYTES_OF_UNFINISHED_HEADS:
+        if self._head_bytes > self._most_head_bytes:
             self._close(connection)
 
     def got_head(self, connection: "Connection") -> None:
@@ -98,12 +111,13 @@ class Connections:
 
 
 class Connection(web.RequestHandler):
-    __slots__ = ("_all", "_latest_body")
+    __slots__ = ("_all", "_latest_body", "has_dropped_a_body")
 
     def __init__(self, manager: web.Server, connections: Connections, **options: Any) -> None:
         super().__init__(manager, loop=asyncio.get_running_loop(), **options)
         self._all = connections
         self._latest_body: StreamReader | None = None
+        self.has_dropped_a_body = False  # for lack of memory, so whoever reads one must refuse it
 
     @property
     def is_idle(self) -> bool:
@@ -122,9 +136,32 @@ class Connection(web.RequestHandler):
         super().connection_lost(exc)
 
     def data_received(self, data: bytes) -> None:
+        """Many connections can each bring a large read before any handler runs, so this asks for room."""
+        headroom, size = self._all.gateway.snapshot.headroom, len(data) * _COPIES_OF_A_READ
+        if headroom.admits(size) or not data:
+            self._receive(data)
+        elif self._is_in_body or headroom.spares(size):
+            self._receive(data)
+            self._drop_body()
+        elif self.transport:
+            self.transport.abort()
+
+    @property
+    def _is_in_body(self) -> bool:
+        return self._latest_body is not None and not self._latest_body.is_eof()
+
+    def _drop_body(self) -> None:
+        """Discard what has arrived of a body. The connection stays open, so the client can be sent a 503."""
+        body = self._latest_body
+        if body is not None and not body.at_eof() and body._read_nowait(-1):
+            self.has_dropped_a_body = True
+
+    def may_keep_head(self, size: int) -> bool:
+        return self._all.may_keep_head(self, size)
+
+    def _receive(self, data: bytes) -> None:
         requests, body = self._request_count, self._latest_body
-        is_in_body = body is not None and not body.is_eof()
-        was_busy = self._request_in_progress
+        is_in_body, was_busy = self._is_in_body, self._request_in_progress
         super().data_received(data)
         if len(self._messages) > 1 or (was_busy and data and not is_in_body and not self.socket):
             self._all.count_pipelined(self, len(data))
@@ -171,6 +208,8 @@ class Connection(web.RequestHandler):
             resp = _as_json(
                 ApiError(resp.status, f"The request is refused: {cause}.", code="malformed_request")
             )
+        if self.has_dropped_a_body:
+            resp.force_close()
         finished = await super().finish_response(request, resp, start_time)
         content = request.content
         if not content.at_eof() and content.is_eof() and not content.exception():
@@ -187,3 +226,10 @@ def _as_json(error: ApiError) -> web.Response:
     )
     response.force_close()
     return response
+
+
+def may_keep_head(request: web.Request, size: int) -> bool:
+    """Whether its connection may stay open, and so keep `size` bytes more than usual for the head."""
+    if isinstance(request.protocol, Connection):
+        return request.protocol.may_keep_head(size)
+    return size <= _MOST_KEPT_BYTES_IF_EMBEDDED

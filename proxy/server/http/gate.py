@@ -12,14 +12,13 @@ from proxy.core.errors import ApiError
 from proxy.server import headers
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import check_length
+from proxy.server.http.connections import may_keep_head
 from proxy.server.http.turn import HttpTurn
 from proxy.server.outlet import ClientLeft
 
 Route = Callable[[HttpTurn], Awaitable[None]]
 # A protocol's body and status for an error, given the request's id.
 ErrorShape = Callable[[ApiError, str], tuple[Json, int]]
-
-_LARGE_HEAD_BYTES = 16 * 1024
 
 
 def _openai_shape(error: ApiError, request_id: str) -> tuple[Json, int]:
@@ -41,11 +40,11 @@ def gated(
         task.add_done_callback(lambda _: _close(turn, task))
         if request.transport:
             request.transport.set_write_buffer_limits(0)  # so that it is paused until all is sent
-        head_bytes = headers.size_of(request.raw_headers)
+        head_bytes = headers.memory_beyond_the_usual(request.raw_headers)
         await _answer(turn, route, shape, head_bytes)
         assert turn.response is not None
-        # An idle connection keeps its last request's headers, which nothing would then count.
-        if gateway.drain.begun or head_bytes > _LARGE_HEAD_BYTES:
+        # An idle connection keeps its last request's headers.
+        if gateway.drain.begun or (head_bytes and not may_keep_head(request, head_bytes)):
             turn.response.force_close()
         return turn.response
 
@@ -62,7 +61,8 @@ def operational(gateway: Gateway, route: Route) -> Handler:
         except ApiError as error:
             _refuse(turn, error, _openai_shape)
         assert turn.response is not None
-        if headers.size_of(request.raw_headers) > _LARGE_HEAD_BYTES:
+        head_bytes = headers.memory_beyond_the_usual(request.raw_headers)
+        if head_bytes and not may_keep_head(request, head_bytes):
             turn.response.force_close()
         return turn.response
 
@@ -84,7 +84,7 @@ async def _answer(turn: HttpTurn, route: Route, shape: ErrorShape, head_bytes: i
     try:
         turn.admit()
         check_length(turn.request.content_length, turn.settings)
-        if head_bytes > _LARGE_HEAD_BYTES:
+        if head_bytes:
             turn.charges.request(head_bytes)
         await route(turn)
     except ApiError as error:

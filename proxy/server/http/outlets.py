@@ -1,7 +1,7 @@
 """Writing a reply to an HTTP client. Writes are plain calls, so a socket's callback can make them.
 
 A request is running until its last byte has been handed to the kernel. The gate makes the transport
-pause whenever it holds any bytes, so that "not paused" means "all sent".
+pause whenever it has any bytes left to send, so that "not paused" means "all sent".
 """
 
 import asyncio
@@ -13,6 +13,7 @@ from aiohttp.abc import AbstractStreamWriter
 
 from proxy.core.errors import ApiError
 from proxy.server.outlet import ClientLeft
+from proxy.telemetry.headroom import Headroom, no_room
 from proxy.telemetry.record import Record
 
 EVENT_STREAM = {
@@ -20,6 +21,8 @@ EVENT_STREAM = {
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",  # or nginx holds the tokens back
 }
+
+LARGE_WRITE_BYTES = 16 * 1024  # A client that does not read leaves it in memory, so it must ask for room.
 
 _CHECKS_PER_TIMEOUT = 4
 
@@ -105,7 +108,7 @@ class StreamOutlet:
     """The outlet of a stream. The `headers`, of which later ones win, are read at the first write."""
 
     __slots__ = (
-        *("_chunked", "_early", "_headers", "_loop", "_opening", "_owed"),
+        *("_chunked", "_early", "_headers", "_headroom", "_loop", "_opening", "_owed"),
         *("_client_timeout", "_protocol", "_record", "_request", "_response", "last_write"),
     )
 
@@ -116,7 +119,9 @@ class StreamOutlet:
         headers: Sequence[Mapping[str, str]],
         record: Record,
         client_timeout: ClientTimeout,
+        headroom: Headroom,
     ) -> None:
+        self._headroom = headroom
         self._request, self._response, self._headers = request, response, headers
         self._record, self._client_timeout = record, client_timeout
         self._protocol = request.protocol
@@ -137,6 +142,8 @@ class StreamOutlet:
 
     def write(self, data: bytes) -> bool:
         self.last_write = self._loop.time()
+        if len(data) > LARGE_WRITE_BYTES and not self._has_room_for(data):
+            return False
         if self._early is not None:
             self._early.append(data)
             self._opening = self._opening or self._loop.create_task(self._open())
@@ -162,6 +169,8 @@ class StreamOutlet:
         if not self.started:
             self.write(b"")
         await self.drain()
+        if len(last) > LARGE_WRITE_BYTES and not self._has_room_for(last):
+            raise ClientLeft
         await self._wait_on_client(self._response.write_eof(last))
         self._record.note_sent(self._response.status)
 
@@ -171,6 +180,13 @@ class StreamOutlet:
         self._record.note_sent(self._response.status)
         if self._protocol.transport:
             self._protocol.transport.close()
+
+    def _has_room_for(self, data: bytes) -> bool:
+        """If there is none, the connection is closed, since the stream would have a gap."""
+        if not (has_room := self._headroom.spares(len(data))):
+            self._record.end_with(no_room())
+            self._abort()
+        return has_room
 
     def _count_down(self, written: int) -> None:
         """A client that knows the length may hang up once it has that much, and has not left early."""

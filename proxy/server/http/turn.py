@@ -24,8 +24,8 @@ class HttpTurn(Turn):
     def is_preflight(self) -> bool:
         return self.request.method == "OPTIONS" and "Access-Control-Allow-Methods" in self.reply_headers
 
-    async def read_json(self) -> tuple[Json, bytes]:
-        return await self.parse(await self.read_encoded())
+    async def read_json(self) -> Json:
+        return (await self.parse(await self.read_encoded()))[0]
 
     async def read_encoded(self) -> bytes:
         with self.gateway.drain.deadline:
@@ -42,7 +42,9 @@ class HttpTurn(Turn):
     def stream(self, status: int, own_headers: dict[str, str]) -> StreamOutlet:
         self.response = web.StreamResponse(status=status)
         headers = (self.reply_headers, own_headers)
-        return StreamOutlet(self.request, self.response, headers, self.record, self._client_timeout())
+        return StreamOutlet(
+            self.request, self.response, headers, self.record, self._client_timeout(), self.snapshot.headroom
+        )
 
     def json(self, body: Json | bytes, status: int = 200) -> None:
         self.whole(body if isinstance(body, bytes) else dumps(body), "application/json", status)

@@ -12,9 +12,12 @@ from proxy.protocols.chat.stream import ChatStream
 from proxy.server.headers import TERMINAL_EVENT
 from proxy.server.http.turn import HttpTurn
 
+_LARGE_BODY_BYTES = 64 * 1024
+
 
 async def chat(turn: HttpTurn) -> None:
-    body, raw = await turn.read_json()
+    raw: bytes | None
+    body, raw = await turn.parse(await turn.read_encoded())
     fields = read_fields(ChatFields, body)
     target = turn.route_to(fields.model)
     pipeline, request = await turn.pipeline(target), target.addressed(body)
@@ -26,14 +29,14 @@ async def chat(turn: HttpTurn) -> None:
         heartbeat = writer.heartbeat
     else:
         writer, heartbeat = ChatFold(fields.hides_reasoning, target.shown_model), None
-    own_bytes = raw if request is body else None
-    await turn.deliver(
-        lambda outlet: pipeline.run(request, writer, outlet, own_bytes), writer.finish, heartbeat
-    )
+    # The client's own bytes save encoding a request that needs no change. Otherwise they only take room.
+    if request is not body or (len(raw) > _LARGE_BODY_BYTES and pipeline.plan(request).body != request):
+        raw = None
+    await turn.deliver(lambda outlet: pipeline.run(request, writer, outlet, raw), writer.finish, heartbeat)
 
 
 async def batch(turn: HttpTurn) -> None:
-    body, _ = await turn.read_json()
+    body = await turn.read_json()
     fields, conversations = split_batch(body)
     turn.charges.request(cost_of_calls(body, len(conversations), turn.settings.batch_concurrency))
     target = turn.route_to(fields.model)

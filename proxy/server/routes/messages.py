@@ -46,7 +46,7 @@ def routes(gateway: Gateway) -> list[web.RouteDef]:
 async def _serve(translator: Translator, turn: HttpTurn) -> None:
     raw = await turn.read_encoded()
     try:
-        body, _ = await turn.parse(raw)
+        body = (await turn.parse(raw))[0]
         model = read_fields(RoutedMessage, body).model
     except ApiError as error:
         # A backend with the route may take what thinkgate cannot read, such as a body with no model.
@@ -56,6 +56,7 @@ async def _serve(translator: Translator, turn: HttpTurn) -> None:
         return
     target = turn.route_to(model)
     if not await _relay(turn, target, body, raw):
+        del raw  # it would take room for as long as the reply runs
         await translator(turn, target, body)
 
 

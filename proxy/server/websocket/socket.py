@@ -74,7 +74,7 @@ class Socket:
         try:
             if message.refusal:
                 return await self._refuse(message.refusal, message.charges, None)
-            body, _ = await parse_request(message.take_text(), message.settings, message.charges)
+            body = (await parse_request(message.take_text(), message.settings, message.charges))[0]
             stream_id = read_fields(_Addressed, body).stream_id
             match body.get("type"):
                 case "response.create":

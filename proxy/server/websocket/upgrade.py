@@ -10,19 +10,18 @@ from multidict import CIMultiDict
 from proxy.core.errors import ApiError, bad_request
 from proxy.server import headers
 from proxy.server.gateway import Gateway
+from proxy.server.http.connections import may_keep_head
 from proxy.server.http.gate import gated
 from proxy.server.http.turn import HttpTurn
-from proxy.server.memory import Charges
 from proxy.server.routes.responses.unstored import Unstored
 from proxy.server.runtime.drain import shutting_down
 from proxy.server.websocket.frames import VERSION, accept_key
 from proxy.server.websocket.socket import Socket
 from proxy.server.websocket.turn import Shared
 from proxy.server.websocket.wire import Wire
+from proxy.telemetry.headroom import no_room
 
-MOST_SOCKETS = 8192  # in one worker
-
-_LARGE_HEAD_BYTES = 16 * 1024
+_BYTES_OF_A_SOCKET = 32 * 1024
 _KEY = re.compile(r"[A-Za-z0-9+/]{22}==")
 
 
@@ -32,7 +31,7 @@ def upgrading(gateway: Gateway) -> Handler:
     async def handle(request: web.Request) -> web.StreamResponse:
         nonlocal sockets
         try:
-            response, head = _accept(HttpTurn(request, gateway, "responses"), sockets)
+            response = _accept(HttpTurn(request, gateway, "responses"), sockets)
         except ApiError as error:
             return await _refuse(request, gateway, error.bare())
         sockets += 1
@@ -42,14 +41,13 @@ def upgrading(gateway: Gateway) -> Handler:
                 await Socket(_shared(request, gateway)).serve()
         finally:
             sockets -= 1
-            head.release()
         return response
 
     return handle
 
 
-def _accept(upgrade: HttpTurn, sockets: int) -> tuple[web.StreamResponse, Charges]:
-    """The reply that opens the socket, and what counts its headers for as long as it is open."""
+def _accept(upgrade: HttpTurn, sockets: int) -> web.StreamResponse:
+    """The reply that opens the socket. Raises ApiError."""
     upgrade.check_key()
     request, settings = upgrade.request, upgrade.settings
     given = request.headers
@@ -70,16 +68,17 @@ def _accept(upgrade: HttpTurn, sockets: int) -> tuple[web.StreamResponse, Charge
         raise error
     if upgrade.gateway.drain.begun:
         raise shutting_down()
-    if sockets >= MOST_SOCKETS:
-        raise ApiError(503, f"thinkgate is at its limit of {MOST_SOCKETS} open sockets.", retry_after="1")
-    if (head_bytes := sum(len(name) + len(value) for name, value in request.raw_headers)) > _LARGE_HEAD_BYTES:
-        upgrade.charges.request(head_bytes)
+    if sockets >= (most := upgrade.snapshot.limits.sockets):
+        raise ApiError(503, f"thinkgate is at its limit of {most} open sockets.", retry_after="1")
+    head_bytes = headers.memory_beyond_the_usual(request.raw_headers)
+    if not (upgrade.snapshot.headroom.admits(_BYTES_OF_A_SOCKET) and may_keep_head(request, head_bytes)):
+        raise no_room()
 
     response = web.StreamResponse(status=101, headers=upgrade.reply_headers)
     response.headers.update(Upgrade="websocket", Connection="upgrade")
     response.headers["Sec-WebSocket-Accept"] = accept_key(given["Sec-WebSocket-Key"])
     response.force_close()
-    return response, upgrade.charges
+    return response
 
 
 def _is_handshake(request: web.Request) -> bool:

@@ -13,7 +13,7 @@ from proxy.config.settings import Settings
 from proxy.core.errors import ApiError, bad_request
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import check_length
-from proxy.server.http.outlets import ClientTimeout, until_sent
+from proxy.server.http.outlets import LARGE_WRITE_BYTES, ClientTimeout, until_sent
 from proxy.server.memory import Charges
 from proxy.server.outlet import ClientLeft
 from proxy.server.websocket.frames import (
@@ -103,6 +103,8 @@ class Wire:
         return self._hang_up is not None or self._transport.is_closing()
 
     def write(self, frames: bytes) -> None:
+        if len(frames) > LARGE_WRITE_BYTES and not self._gateway.snapshot.headroom.spares(len(frames)):
+            self._transport.abort()
         if self._hang_up is None and not self._transport.is_closing():
             self._transport.write(frames)
 
@@ -137,9 +139,7 @@ class Wire:
         if head.opcode is Opcode.CONTINUATION:
             raise BadFrame("The frame continues no message.")
         settings = self._gateway.settings
-        message = SocketMessage(
-            settings, Charges(self._gateway.memory, settings.max_held_bytes, settings.max_body_bytes)
-        )
+        message = SocketMessage(settings, self._gateway.new_charges())
         if head.opcode is Opcode.BINARY:
             message.refuse(bad_request("The message is binary. Send JSON in a text message."))
         try:

@@ -40,7 +40,7 @@ def routes(gateway: Gateway) -> list[web.RouteDef]:
 
 
 async def create(turn: HttpTurn) -> None:
-    body, _ = await turn.read_json()
+    body = await turn.read_json()
     target = turn.route_to(read_fields(Routed, body).model)
     pipeline, archive = await turn.pipeline(target, translated=True), turn.archive()
     if await _is_relayed(pipeline, archive, body):

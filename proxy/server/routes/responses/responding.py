@@ -1,7 +1,9 @@
 """Answering a Responses request by translation, over HTTP or a WebSocket alike."""
 
+import asyncio
 import time
 from dataclasses import dataclass, replace
+from functools import partial
 from itertools import chain
 
 from proxy.core.codec import Json, dumps
@@ -15,6 +17,7 @@ from proxy.protocols.responses.compaction import (
     left_by_trigger,
     split_trigger,
 )
+from proxy.protocols.responses.compaction_item import is_ours
 from proxy.protocols.responses.fields import ResponseFields
 from proxy.protocols.responses.ids import new_response_id
 from proxy.protocols.responses.request import translate
@@ -25,9 +28,13 @@ from proxy.reasoning.estimate import prompt_tokens
 from proxy.server.routes.responses.compacting import compact
 from proxy.server.routes.responses.unstored import Unstored
 from proxy.server.turn import Turn
+from proxy.store.archive import PATIENCE_S
+from proxy.telemetry.logs import log
 from proxy.upstream.http.pump import Outlet
 from proxy.upstream.pipeline import Pipeline
 
+_COMPACTION_FACTOR = 32  # A compaction item is packed JSON, whose values have not been counted.
+_LARGE_SAVE_BYTES = 512 * 1024
 _NOTHING_GENERATED = Outcome(Ending("completed"), usage={"prompt_tokens": 0, "completion_tokens": 0})
 
 
@@ -61,6 +68,8 @@ async def read_question(
     stored_id, recent = unstored.history(previous, turn.charge_stored) if unstored else (previous, [])
     history = [*await archive.history(stored_id), *recent] if stored_id else recent
     items, is_triggered = split_trigger(await archive.resolve(fields.input or []))
+    if packed := sum(len(item["encrypted_content"]) for item in chain(history, items) if is_ours(item)):
+        turn.charges.expect(packed * _COMPACTION_FACTOR)
     chat, toolbox = translate(body, fields, history, items, pipeline.dialect)
     turn.record.dropped_tools = sorted(toolbox.dropped)
     may_be_stored = archive.keeps and fields.store is not False and stored_id == previous
@@ -87,7 +96,7 @@ class Responder:
         # A later turn that continues this one gets these two, and the output.
         self._previous, self._items = fields.previous_response_id, question.items
         response = new_response(self._id, int(time.time()), question.body, fields, question.may_be_stored)
-        turn.charges.request(len(dumps(response)))  # Its events and the store repeat what it echoes.
+        turn.charges.echo(len(dumps(response)))
         self._writer = ResponseWriter(response, fields, question.toolbox, framing, is_warm_up=is_warm_up)
 
     async def respond(self) -> None:
@@ -134,8 +143,16 @@ class Responder:
         return self._writer.finish(response) if self._question.fields.stream else dumps(response)
 
     async def _saved(self, response: Json) -> bool:
+        turn, headroom = self._turn, self._turn.snapshot.headroom
+        cost, archive = turn.charges.cost_of_saving, turn.archive()
+        save = partial(archive.save, response, self._items, stands_alone=not self._previous)
         try:
-            with self._turn.gateway.drain.store_deadline:
-                return await self._turn.archive().save(response, self._items, stands_alone=not self._previous)
-        except ApiError:
-            return False  # thinkgate is shutting down, and the ending matters more
+            with turn.gateway.drain.store_deadline:
+                if cost < _LARGE_SAVE_BYTES or not headroom.is_bounded:
+                    return await save()
+                async with asyncio.timeout(PATIENCE_S), turn.gateway.memory.large_save:
+                    with headroom.reserving(cost):
+                        return await save()
+        except (ApiError, TimeoutError) as error:  # The ending matters more than the save.
+            log.warning("a response was not stored", response_id=self._id, cause=str(error) or "timeout")
+            return False
