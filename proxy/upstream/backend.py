@@ -1,6 +1,7 @@
 """One upstream: where it is and how to call it."""
 
 import asyncio
+import re
 import ssl
 import time
 
@@ -8,7 +9,7 @@ import aiohttp
 from multidict import CIMultiDict
 
 from proxy.config.settings import Settings, UpstreamSettings
-from proxy.core.codec import Json, dumps_for_backend, loads, object_in
+from proxy.core.codec import Json, loads, object_in
 from proxy.core.errors import ApiError, StartupError, bad_gateway
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import DIALECTS, by_host
@@ -24,6 +25,7 @@ CREDENTIALS = ("Authorization", "X-Api-Key", "Api-Key")
 
 _RECONNECT_EVERY_S = 0.1
 _LONGEST_ERROR_BYTES = 1024 * 1024
+_SHORTEST_REAL_KEY = 8
 
 
 class Backend:
@@ -98,6 +100,15 @@ class Backend:
                 body = await reply.read_start(_LONGEST_ERROR_BYTES, self.settings.idle_timeout)
             raise self._error_of(reply, body)
 
+    def masked(self, error_body: bytes) -> bytes:
+        """A backend may quote the upstream's key in an error, and a client must not see it."""
+        if not self.options.key:
+            return error_body
+        key = self.options.key.get_secret_value().encode()
+        if len(key) < _SHORTEST_REAL_KEY:  # a placeholder such as "x" is also a part of ordinary words
+            return re.sub(rb"(?<!\w)%b(?!\w)" % re.escape(key), b"***", error_body)
+        return error_body.replace(key, b"***")
+
     async def ask(
         self, path: str, headers: Headers, timeout: float, body: Json | None = None
     ) -> tuple[int, Json | None]:
@@ -114,17 +125,17 @@ class Backend:
             listing = None
         # Together sends the bare list. Ollama sends null for an empty one.
         entries = (listing["data"] or []) if isinstance(listing, dict) and "data" in listing else listing
-        return status, [each for each in entries if isinstance(each, dict)] if isinstance(
-            entries, list
-        ) else None
+        if not isinstance(entries, list):
+            return status, None
+        return status, [each for each in entries if isinstance(each, dict)]
 
     async def _fetch(
         self, path: str, headers: Headers, timeout: float, body: Json | None = None
     ) -> tuple[int, bytes]:
-        method, data = ("GET", None) if body is None else ("POST", dumps_for_backend(body))
+        method = "GET" if body is None else "POST"
         try:
             async with asyncio.timeout(timeout):
-                with await self.send(method, path, headers, data) as reply:
+                with await self.send(method, path, headers, body) as reply:
                     return reply.status, await reply.read(self.settings.max_body_bytes, timeout)
         except TimeoutError:
             raise went_silent(timeout) from None
@@ -140,10 +151,8 @@ class Backend:
         return headers
 
     def _error_of(self, reply: BackendResponse, body: bytes) -> ApiError:
-        key = self.options.key and self.options.key.get_secret_value()
-        # A backend may quote the key that it refuses, and that one is not the client's to see.
-        said = body.replace(key.encode(), b"***") if key and reply.status in (401, 403) else body
-        error = from_reply(reply.status, said, reply.headers.get("Retry-After"))
+        key = self.options.key
+        error = from_reply(reply.status, self.masked(body), reply.headers.get("Retry-After"))
         error.headers = reply.headers
         if reply.status in (401, 403) and (key or self.settings.has_keys):
             error.blames_proxys_key = True
