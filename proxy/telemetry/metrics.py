@@ -1,6 +1,8 @@
 """Prometheus metrics, under OpenTelemetry's GenAI names where those exist."""
 
 import os
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
 
@@ -15,6 +17,7 @@ from prometheus_client import (
     multiprocess,
     values,
 )
+from prometheus_client.core import GaugeMetricFamily
 
 from proxy.telemetry.record import Record
 
@@ -109,12 +112,13 @@ class Metrics:
             if (later := tokens.get("output", 0) - 1) > 0:
                 _series(self._per_token, *labels).observe((now - record.first_token_at) / later)
 
-    def exposition(self) -> bytes:
-        if _SHARED_FOLDER not in os.environ:
-            return generate_latest(self._registry)
-        summed = CollectorRegistry()
-        multiprocess.MultiProcessCollector(summed)  # type: ignore[no-untyped-call]
-        return generate_latest(summed)
+    def exposition(self, upstreams_up: Mapping[str, bool]) -> bytes:
+        """`upstreams_up` is what this worker has just found out, so it is not summed over the workers."""
+        registry = self._registry
+        if _SHARED_FOLDER in os.environ:
+            registry = CollectorRegistry()
+            multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
+        return generate_latest(registry) + generate_latest(_UpstreamsUp(upstreams_up))
 
     def _model_label(self, record: Record) -> str:
         """A model earns a label by being served. Some backends serve any name, so there is a limit too."""
@@ -125,6 +129,17 @@ class Metrics:
         if served and len(self._models) < MOST_MODEL_LABELS and len(model) <= _LONGEST_MODEL_LABEL:
             self._models.add(model)
         return model if model in self._models else "other"
+
+
+@dataclass(frozen=True, slots=True)
+class _UpstreamsUp:
+    by_name: Mapping[str, bool]
+
+    def collect(self) -> Iterator[GaugeMetricFamily]:
+        gauge = GaugeMetricFamily("thinkgate_upstream_up", "Whether it answers.", labels=["upstream"])
+        for name, is_up in self.by_name.items():
+            gauge.add_metric([name], is_up)
+        yield gauge
 
 
 @cache
