@@ -8,6 +8,8 @@ import orjson
 from proxy.core.codec import Json, loads
 from proxy.core.events import ToolCallPart
 
+UNNAMED = "unnamed_tool"  # clients and backends refuse a call with no name, on that turn and every later one
+
 
 def is_json(text: str) -> bool:
     try:

@@ -3,13 +3,17 @@
 Content comes in as chat content parts: `{"type": "text", ...}`, `{"type": "image_url", ...}` and so on.
 """
 
+from collections import deque
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from itertools import groupby
 
 from proxy.core.codec import Json
+from proxy.core.tool_calls import UNNAMED
 from proxy.dialects.dialect import Dialect
 from proxy.protocols.backend_state import BackendState
+
+_NOT_RUN = "This call was not run."
 
 
 def text_part(text: str) -> Json:
@@ -30,6 +34,12 @@ class PastCall:
     name: str
     arguments: str
     cut_off: bool = False
+    backends_id: str | None = None  # where the client knows the call by another `id`
+    result: list[Json] | None = None
+
+    @property
+    def sent_id(self) -> str:
+        return self.backends_id or self.id
 
 
 @dataclass(slots=True)
@@ -39,7 +49,7 @@ class _AssistantStep:
     reasoning: list[str] = field(default_factory=list)
     text: list[str] = field(default_factory=list)
     calls: list[PastCall] = field(default_factory=list)
-    results: list[tuple[str, list[Json]]] = field(default_factory=list)
+    has_results: bool = False
     state: BackendState = field(default_factory=BackendState)
     written_last: list[str] | None = None  # This is `reasoning` or `text`.
 
@@ -51,22 +61,21 @@ class _AssistantStep:
         self.written_last = pieces
 
     def messages(self, dialect: Dialect) -> list[Json]:
-        assistant = self._assistant_message(dialect)
+        # A call that was cut off has arguments that the model never finished, so it is best forgotten.
+        calls = [call for call in self.calls if call.result is not None or not call.cut_off]
+        assistant = self._assistant_message(calls, dialect)
         messages = [assistant] if assistant else []
-        # Many templates leave the ids out, so the model can match results to calls only by their order.
-        place = {call.id: position for position, call in enumerate(self.calls)}
         attached = []
-        for call_id, parts in sorted(self.results, key=lambda result: place.get(result[0], len(self.calls))):
-            messages.append({"role": "tool", "tool_call_id": call_id, "content": text_in(parts)})
+        # Strict backends want a result for every call. Many templates match the two only by their order.
+        for call in calls:
+            parts = [text_part(_NOT_RUN)] if call.result is None else call.result
+            messages.append({"role": "tool", "tool_call_id": call.sent_id, "content": text_in(parts)})
             if media := media_in(parts):
-                attached += [text_part(f"The result of tool call {call_id} includes:"), *media]
+                attached += [text_part(f"The result of tool call {call.sent_id} includes:"), *media]
         # A tool message holds only text, so the media go in a user message after the results.
         return [*messages, {"role": "user", "content": attached}] if attached else messages
 
-    def _assistant_message(self, dialect: Dialect) -> Json | None:
-        answered = {call_id for call_id, _ in self.results}
-        # A call that was cut off, and so never run, would make the backend refuse every later turn.
-        calls = [call for call in self.calls if call.id in answered or not call.cut_off]
+    def _assistant_message(self, calls: list[PastCall], dialect: Dialect) -> Json | None:
         has_reasoning = self.reasoning and dialect.history_fields
         if not (calls or self.text or has_reasoning):
             return None
@@ -84,17 +93,18 @@ class _AssistantStep:
         return message
 
     def _chat_call(self, call: PastCall) -> Json:
-        function = {"name": call.name, "arguments": call.arguments}
+        function = {"name": call.name or UNNAMED, "arguments": call.arguments}
         extra = self.state.extra_content.get(call.id)
         extras = {} if extra is None else {"extra_content": extra}
-        return {"id": call.id, "type": "function", "function": function, **extras}
+        return {"id": call.sent_id, "type": "function", "function": function, **extras}
 
 
 class Conversation:
     def __init__(self) -> None:
         self._system: list[str] = []
         self._entries: list[list[Json] | _AssistantStep] = []  # A list is the content of a user message.
-        self._turn_of: dict[str, _AssistantStep] = {}
+        # Backends repeat ids, so each has only the calls of the latest step that used it.
+        self._calls_by_id: dict[str, tuple[_AssistantStep, deque[PastCall]]] = {}
 
     def add_system(self, parts: list[Json]) -> None:
         if self._entries or media_in(parts):
@@ -108,27 +118,38 @@ class Conversation:
 
     def add_reasoning(self, text: str, encoded_state: str | None) -> None:
         if text or encoded_state:
-            turn = self._turn()
-            turn.state.add_encoded(encoded_state or "")
+            step = self._step()
+            step.state.add_encoded(encoded_state or "")
             if text:
-                turn.write(turn.reasoning, text)
+                step.write(step.reasoning, text)
 
     def add_answer(self, text: str) -> None:
-        turn = self._turn()
-        turn.write(turn.text, text)
+        step = self._step()
+        step.write(step.text, text)
 
     def add_call(self, call: PastCall) -> None:
-        turn = self._turn_of[call.id] = self._turn()
-        turn.calls.append(call)
+        step = self._step()
+        step.calls.append(call)
+        if call.id not in self._calls_by_id or self._calls_by_id[call.id][0] is not step:
+            self._calls_by_id[call.id] = (step, deque())
+        self._calls_by_id[call.id][1].append(call)
 
-    def add_result(self, call_id: str, parts: list[Json]) -> None:
-        """A result goes straight after the turn that made its call, wherever the client put it."""
-        turn = self._turn_of.get(call_id) or self._last_turn() or self._turn()
-        turn.results.append((call_id, parts))
+    def add_result(self, call_id: str | None, parts: list[Json], tool_name: str | None = None) -> None:
+        """A result goes straight after the step that made its call, wherever the client put it."""
+        if not call_id or call_id not in self._calls_by_id:
+            # Backends refuse a tool message that answers no call.
+            self.add_user([text_part(f"Output from {tool_name or 'a tool'}:"), *parts])
+            return
+        step, calls = self._calls_by_id[call_id]
+        # Calls that share an id are answered in order, and the last takes any further results.
+        call = calls.popleft() if len(calls) > 1 else calls[0]
+        call.result = call.result or []
+        call.result += parts
+        step.has_results = True
 
     def messages(self, dialect: Dialect) -> list[Json]:
         messages = [{"role": "system", "content": "\n\n".join(self._system)}] if self._system else []
-        # Some templates demand alternating roles. Neighbours from the assistant are one turn already.
+        # Some templates demand alternating roles. Neighbours from the assistant are one message already.
         for role, run in groupby(self._separate_messages(dialect), key=lambda message: message["role"]):
             if role == "user":
                 messages.append(_user_message([message["content"] for message in run]))
@@ -143,17 +164,17 @@ class Conversation:
             else:
                 yield {"role": "user", "content": entry}
 
-    def _last_turn(self) -> _AssistantStep | None:
+    def _last_step(self) -> _AssistantStep | None:
         last = self._entries[-1] if self._entries else None
         return last if isinstance(last, _AssistantStep) else None
 
-    def _turn(self) -> _AssistantStep:
-        """The assistant's current turn. A result or a user message ends one."""
-        turn = self._last_turn()
-        if turn is None or turn.results:
-            turn = _AssistantStep()
-            self._entries.append(turn)
-        return turn
+    def _step(self) -> _AssistantStep:
+        """The assistant's current step. A result or a user message ends one."""
+        step = self._last_step()
+        if step is None or step.has_results:
+            step = _AssistantStep()
+            self._entries.append(step)
+        return step
 
 
 def _user_message(contents: list[list[Json]]) -> Json:

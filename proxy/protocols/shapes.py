@@ -10,6 +10,26 @@ from proxy.core.fields import Fields, read_fields
 NonEmpty = Annotated[str, Field(min_length=1)]
 
 
+class Reasoning(Fields):
+    effort: str | None = None
+    summary: str | None = None
+    enabled: bool | None = None
+    exclude: bool | None = None
+
+
+class ReasoningFields(Fields):
+    """The ways in which a request of any protocol can ask not to be shown the reasoning."""
+
+    include_reasoning: bool | None = None
+    reasoning_format: str | None = None
+    reasoning: Reasoning | None = None
+
+    @property
+    def hides_reasoning(self) -> bool:
+        is_excluded = bool(self.reasoning and self.reasoning.exclude)
+        return self.include_reasoning is False or self.reasoning_format == "hidden" or is_excluded
+
+
 class Typed(Fields):
     type: str
 

@@ -64,10 +64,10 @@ class ChatFold:
         if chunk.whole and not self._root:
             self._original = chunk
             return b""
-        # Chunks repeat their root fields, where a choice's add up.
-        self._root |= {
-            key: value for key, value in chunk.body.items() if value is not None and key != "usage"
-        }
+        # Chunks repeat their root fields, where a choice's add up. Azure's filter chunks leave them blank.
+        for key, value in chunk.body.items():
+            if value is not None and key != "usage" and (value or key not in self._root):
+                self._root[key] = value
         for delta in chunk.deltas:
             if delta.index not in self._choices:
                 self._choices[delta.index] = _Choice()

@@ -1,4 +1,4 @@
-"""`include_reasoning: false`."""
+"""Hiding the reasoning from a client that asked not to see it."""
 
 from proxy.core.events import BLOCK_FIELDS, REASONING_FIELDS, Chunk, Delta
 from proxy.protocols.logprobs import answer_logprobs

@@ -3,6 +3,7 @@
 from pydantic import PositiveInt
 
 from proxy.core.fields import Fields, ListOf, Object
+from proxy.protocols.shapes import ReasoningFields
 
 
 class StreamOptions(Fields):
@@ -10,12 +11,7 @@ class StreamOptions(Fields):
     continuous_usage_stats: bool | None = None
 
 
-class Reasoning(Fields):
-    effort: str | None = None
-    summary: str | None = None
-
-
-class ChatFields(Fields):
+class ChatFields(ReasoningFields):
     model: str
     messages: ListOf[Object]
     stream: bool | None = None
@@ -24,14 +20,8 @@ class ChatFields(Fields):
     max_tokens: int | None = None  # llama.cpp and Ollama take -1
     max_completion_tokens: int | None = None
     reasoning_effort: str | None = None
-    include_reasoning: bool | None = None
-    reasoning: Reasoning | None = None
     chat_template_kwargs: Object | None = None
 
     @property
     def wants_usage(self) -> bool:
         return bool(self.stream_options and self.stream_options.include_usage)
-
-    @property
-    def hides_reasoning(self) -> bool:
-        return self.include_reasoning is False

@@ -2,11 +2,11 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field, NonNegativeInt
+from pydantic import BeforeValidator, Field, NonNegativeInt, model_validator
 
 from proxy.core.codec import Json
 from proxy.core.fields import Fields, ListOf, Object
-from proxy.protocols.shapes import NonEmpty
+from proxy.protocols.shapes import NonEmpty, ReasoningFields
 
 
 def _as_text_block(value: Any) -> Any:
@@ -14,21 +14,6 @@ def _as_text_block(value: Any) -> Any:
 
 
 Blocks = Annotated[ListOf[Json], BeforeValidator(_as_text_block)]
-
-
-class Message(Fields):
-    role: Literal["user", "assistant", "system"]
-    content: Blocks
-
-
-class TextBlock(Fields):
-    type: Literal["text"]
-    text: str
-
-
-class Thinking(Fields):
-    type: Literal["enabled", "adaptive", "disabled", "between_tools"]
-    budget_tokens: int | None = None
 
 
 class OutputFormat(Fields):
@@ -39,6 +24,28 @@ class OutputFormat(Fields):
 class OutputConfig(Fields):
     effort: str | None = None
     format: OutputFormat | None = None
+
+
+class Message(Fields):
+    role: Literal["user", "assistant", "system"]
+    content: Blocks
+    output_config: OutputConfig | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _may_hold_only_settings(cls, given: Any) -> Any:
+        is_setting = isinstance(given, dict) and given.get("role") == "system" and "output_config" in given
+        return given | {"content": given.get("content") or []} if is_setting else given
+
+
+class TextBlock(Fields):
+    type: Literal["text"]
+    text: str
+
+
+class Thinking(Fields):
+    type: Literal["enabled", "adaptive", "disabled", "between_tools"]
+    budget_tokens: int | None = None
 
 
 class ToolUseChoice(Fields):
@@ -53,7 +60,7 @@ class RoutedMessage(Fields):
     model: str
 
 
-class PromptFields(RoutedMessage):
+class PromptFields(RoutedMessage, ReasoningFields):
     """A request to count tokens, which is a request for a message without its cap."""
 
     messages: ListOf[Message]
@@ -67,7 +74,6 @@ class PromptFields(RoutedMessage):
     stop_sequences: ListOf[str] | None = None
     temperature: float | None = None
     top_p: float | None = None
-    include_reasoning: bool | None = None
 
 
 class MessageFields(PromptFields):
@@ -97,6 +103,7 @@ class ToolResultBlock(Fields):
     tool_use_id: NonEmpty
     content: Blocks | None = None
     is_error: bool | None = None
+    status: str | None = None
 
 
 class ToolReferenceBlock(Fields):

@@ -15,6 +15,7 @@ from proxy.protocols.messages.fields import (
     ToolResultBlock,
     ToolUseBlock,
 )
+from proxy.protocols.messages.ids import backends_id_in
 from proxy.protocols.messages.tools import ToolCatalogue
 from proxy.protocols.shapes import type_of
 
@@ -70,14 +71,17 @@ class MessageReader:
                 self._conversation.add_reasoning(thought.thinking, thought.signature)
             case "tool_use":
                 use = read_fields(ToolUseBlock, block, at)
-                self._conversation.add_call(PastCall(use.id, use.name, dumps(use.input).decode()))
+                arguments = dumps(use.input).decode()
+                self._conversation.add_call(
+                    PastCall(use.id, use.name, arguments, backends_id=backends_id_in(use.id))
+                )
             case _:
                 raise unsupported_type(block, at)
 
     def _add_result(self, result: ToolResultBlock, at: str) -> None:
         blocks = self._kept_blocks(result.content or [], f"{at}.content")
         parts = [part for block, where in blocks for part in self._parts_of(block, where)]
-        if result.is_error:
+        if result.is_error or result.status == "failed":
             parts = [text_part(f"Error: {text_in(parts)}"), *media_in(parts)]
         self._conversation.add_result(result.tool_use_id, parts)
 

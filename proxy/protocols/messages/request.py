@@ -18,6 +18,7 @@ from proxy.protocols.translation import passed_fields, schema_format, set_cap
 _UNSUPPORTED = {
     "mcp_servers": "let the client connect to them, and send their tools",
     "container": "thinkgate runs no code",
+    "compaction": "ask the model for a summary in a message of your own",
 }
 # These are translated, or mean nothing to chat completions.
 _OWN_FIELDS = {
@@ -25,7 +26,7 @@ _OWN_FIELDS = {
     *_UNSUPPORTED,
     *("cache_control", "metadata", "context_management", "service_tier", "speed", "inference_geo"),
     "diagnostics",
-}
+} - {"reasoning_format"}
 # Claude Code's line differs from one conversation to the next, and would empty the prefix cache.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
 
@@ -73,14 +74,16 @@ def translate(body: Json, fields: PromptFields, dialect: Dialect) -> Translation
     if thinking and thinking.budget_tokens is not None and not thinking_off:
         chat["thinking"] = {"budget_tokens": thinking.budget_tokens}
     read_fields(ChatFields, chat)  # A chat field may have come along as an extension.
-    return Translation(chat, config.effort, thinking_off, sorted(tools.dropped))
+    # A system message may change the effort for the rest of the conversation.
+    efforts = [config.effort, *(each.output_config.effort for each in fields.messages if each.output_config)]
+    return Translation(chat, next(filter(None, reversed(efforts)), None), thinking_off, sorted(tools.dropped))
 
 
 def _refuse_unsupported(body: Json) -> None:
     if body.get("thread") is not None:
         raise ThreadRefusal()
     for name, advice in _UNSUPPORTED.items():
-        if body.get(name):
+        if body.get(name) not in (None, False, [], ""):
             raise bad_request(f"`{name}` is not supported: {advice}.", name, "unsupported_parameter")
 
 

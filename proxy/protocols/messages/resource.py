@@ -1,14 +1,8 @@
 """The Message object, apart from its content."""
 
-import secrets
-
 from proxy.core.codec import Json
 from proxy.core.fields import count_at
-
-
-def new_id(prefix: str) -> str:
-    """Backends repeat their ids, and Claude Code erases a call or merges a turn whose id it has seen."""
-    return f"{prefix}_{secrets.token_hex(12)}"
+from proxy.protocols.messages.ids import new_id
 
 
 def new_message(model: str) -> Json:

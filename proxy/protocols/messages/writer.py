@@ -10,9 +10,11 @@ from typing import NoReturn
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import bad_gateway
 from proxy.core.events import Chunk, Ending, Outcome, Repeater
+from proxy.core.tool_calls import UNNAMED
 from proxy.protocols.messages.fields import MessageFields
+from proxy.protocols.messages.ids import new_call_id
 from proxy.protocols.messages.outputs import BlockType, BodyOutput, EventOutput
-from proxy.protocols.messages.resource import message_usage, new_id, new_message, stop_fields
+from proxy.protocols.messages.resource import message_usage, new_message, stop_fields
 from proxy.protocols.parts import Part, Parts, TextKind
 
 # Clients drop thinking that has no signature. This one stands in when there is no backend state to carry.
@@ -29,7 +31,7 @@ class MessageWriter:
         self.message_id: str = message["id"]
         self.has_begun = False  # whether the backend has sent any of its reply
         self._output = EventOutput(message) if fields.stream else BodyOutput(message)
-        self._parts = Parts(self._start_text, None, shows_reasoning=fields.include_reasoning is not False)
+        self._parts = Parts(self._start_text, None, shows_reasoning=not fields.hides_reasoning)
         self._open: BlockType | None = None
         # A cap of 0 reaches the backend as 1, and that token is not for the client.
         self._wants_content = fields.max_tokens > 0
@@ -76,14 +78,19 @@ class MessageWriter:
 
     def _send_calls(self, ending: Ending) -> bool:
         """Stop the open block and send the whole calls. Returns whether there were any."""
-        calls = {new_id("toolu"): call for call, is_whole in self._parts.end_calls(ending) if is_whole}
+        calls = {new_call_id(call.id): call for call, is_whole in self._parts.end_calls(ending) if is_whole}
         for call_id, call in calls.items():
             self._parts.state.add_call(call_id, call)
         self._stop_block()
         if calls:
             self._send_state()
         for call_id, call in calls.items():
-            block = {"type": "tool_use", "id": call_id, "name": call.name, "caller": {"type": "direct"}}
+            block = {
+                "type": "tool_use",
+                "id": call_id,
+                "name": call.name or UNNAMED,
+                "caller": {"type": "direct"},
+            }
             self._output.add_call(block, _input_json(call.arguments))
         return bool(calls)
 

@@ -6,8 +6,7 @@ from pydantic import BeforeValidator, Field, PositiveInt
 
 from proxy.core.codec import Json
 from proxy.core.fields import Fields, ListOf
-from proxy.protocols.chat.request import Reasoning
-from proxy.protocols.shapes import NonEmpty, Typed
+from proxy.protocols.shapes import NonEmpty, ReasoningFields, Typed
 
 
 def _as_user_message(value: Any) -> Any:
@@ -61,7 +60,7 @@ class Routed(Fields):
     max_output_tokens: PositiveInt | None = None
 
 
-class ResponseFields(Routed):
+class ResponseFields(Routed, ReasoningFields):
     input: Annotated[ListOf[Json], BeforeValidator(_as_user_message)] | None = None
     instructions: str | None = None
     store: bool | None = None
@@ -70,9 +69,7 @@ class ResponseFields(Routed):
     tool_choice: Annotated[ToolChoice | None, BeforeValidator(_as_typed_choice)] = None
     parallel_tool_calls: bool | None = None
     text: Text | None = None
-    reasoning: Reasoning | None = None
     include: ListOf[str] | None = None
-    include_reasoning: bool | None = None
     top_logprobs: Annotated[int, Field(ge=0)] | None = None
     temperature: float | None = None
     top_p: float | None = None

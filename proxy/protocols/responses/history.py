@@ -129,11 +129,7 @@ class ItemReader:
 
     def _add_result(self, result: InputResult, at: str) -> None:
         parts = chat_parts(result.output, f"{at}.output")
-        if result.call_id:
-            self._conversation.add_result(result.call_id, parts)
-        else:
-            # Backends refuse a tool message that answers no call.
-            self._conversation.add_user([text_part(f"Output from {result.name or 'a tool'}:"), *parts])
+        self._conversation.add_result(result.call_id, parts, result.name)
 
     def _add_found_tools(self, item: Json, at: str) -> None:
         found = Toolbox()

@@ -24,7 +24,7 @@ _OWN_FIELDS = {
     *ResponseFields.model_fields,
     *_UNSUPPORTED,
     *("client_metadata", "prompt_cache_options", "prompt_cache_retention"),
-} - {"chat_template_kwargs"}
+} - {"chat_template_kwargs", "reasoning_format"}
 
 
 def read_response_request(body: Json, *, needs_input: bool = True) -> ResponseFields:
@@ -57,6 +57,7 @@ def translate(
         set_cap(chat, fields.max_output_tokens)
     if fields.reasoning:
         chat["reasoning"] = {"max_tokens": body["reasoning"].get("max_tokens")}
+        chat["reasoning"] |= fields.reasoning.model_dump(include={"exclude"}, exclude_none=True)
         if fields.reasoning.effort:
             chat["reasoning_effort"] = fields.reasoning.effort
     if fields.text and (response_format := _response_format(fields.text, body["text"])):

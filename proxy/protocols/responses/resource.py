@@ -36,7 +36,9 @@ def new_response(response_id: str, now: int, body: Json, fields: ResponseFields,
         "presence_penalty": fields.presence_penalty or 0.0,
         "frequency_penalty": fields.frequency_penalty or 0.0,
         "top_logprobs": fields.top_logprobs or 0,
-        "reasoning": reasoning.model_dump() if reasoning else {"effort": None, "summary": None},
+        "reasoning": reasoning.model_dump(include={"effort", "summary"})
+        if reasoning
+        else {"effort": None, "summary": None},
         "max_output_tokens": fields.max_output_tokens,
         "max_tool_calls": fields.max_tool_calls,
         "store": store,

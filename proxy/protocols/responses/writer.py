@@ -6,7 +6,7 @@ open until the ending is known. A reply that does not stream is written the same
 
 from proxy.core.codec import Json
 from proxy.core.events import Chunk, Outcome, Repeater
-from proxy.core.tool_calls import ToolCall
+from proxy.core.tool_calls import UNNAMED, ToolCall
 from proxy.protocols.framing import SSE_WITH_DONE, Framing
 from proxy.protocols.parts import Part, Parts, TextKind
 from proxy.protocols.responses.emitter import Emitter
@@ -36,9 +36,7 @@ class ResponseWriter:
         self._events = Emitter(bool(fields.stream), framing)
         self._output = Output(response["id"], self._events)
         self._notes = TextNotes(fields.wants_logprobs)
-        self._parts = Parts(
-            self._start_text, self._start_call, shows_reasoning=fields.include_reasoning is not False
-        )
+        self._parts = Parts(self._start_text, self._start_call, shows_reasoning=not fields.hides_reasoning)
         self._open: ReasoningItem | MessageItem | None = None
         self._call_items: dict[ToolCall, CallItem] = {}
         self._call_ids: set[str] = set()
@@ -104,7 +102,9 @@ class ResponseWriter:
         self._call_ids.add(call_id)
         self._parts.state.add_call(call_id, call)
         self._close_with_state()
-        item = self._call_items[call] = CallItem(self._output, call, call_id, self._toolbox.find(call.name))
+        item = self._call_items[call] = CallItem(
+            self._output, call, call_id, self._toolbox.find(call.name or UNNAMED)
+        )
         return item
 
     def _close_with_state(self, status: str = "completed") -> None:
