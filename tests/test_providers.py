@@ -278,3 +278,15 @@ def test_deepseek_gets_a_history_field_beside_every_call():
 )
 def test_how_a_dialect_is_recognised(found, name):
     assert (found and found.name) == name
+
+
+@pytest.mark.parametrize(
+    ("host", "name"),
+    [
+        ("team.cognitiveservices.azure.com", "azure"),
+        ("team.services.ai.azure.com", "azure"),
+        ("space.cn-beijing.maas.aliyuncs.com", "dashscope"),
+    ],
+)
+def test_a_provider_is_known_at_its_other_hosts(host, name):
+    assert by_host(host).name == name

@@ -60,6 +60,8 @@ async def test_a_cut_is_one_span_with_two_calls(collected, start_proxy, backend)
         "thinkgate.cut.reason": "budget",
     }
     assert attributes(request).items() >= expected.items()
+    called = {"gen_ai.provider.name": "vllm", "server.address": "127.0.0.1"}
+    assert attributes(calls[0]).items() >= called.items()
     assert b"secret" not in raw and b"kept" not in raw and b" t1" not in raw
 
 

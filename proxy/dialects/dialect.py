@@ -68,6 +68,7 @@ USAGE_AS_RUNNING_COUNT = RunningCount(
 class Dialect:
     name: str
     is_engine: bool = False  # a server that people run themselves, as opposed to a hosted API
+    provider: str | None = None  # its name in OpenTelemetry's conventions, if that is another
 
     # Identification: by host name, then by an entry of /v1/models, then by a route that answers.
     hosts: tuple[str, ...] = ()  # globs; each covers its subdomains too
@@ -87,7 +88,9 @@ class Dialect:
     keeps_clients_spelling: bool = False  # the client's way of spelling the budget may be this backend's own
     closing_line_field: str | None = None  # for the text with which it ends reasoning that it cuts itself
     thinking_switch: str = "chat_template_kwargs.enable_thinking"
+    overriding_switch: str | None = None  # read in place of that one, whenever its container is there
     only_cap_field: str | None = None
+    own_cap_field: str | None = None  # outranks the usual names of the cap
     takes_temperature: bool = True
     rejects: tuple[str, ...] = ()
     extensions: frozenset[str] | None = None  # the extra root fields it takes; None if it takes any
@@ -102,6 +105,7 @@ class Dialect:
     tokenize: TokenizeRoute | None = None
     running_count: RunningCount | None = None
     streamed_count_is_chunks: bool = False
+    streams_lack_usage: bool = False  # only a whole reply has it
     format_moves_reasoning_to_prompt: bool = False  # with a response_format, its usage counts it as prompt
 
     # Continuing after a cut
@@ -109,12 +113,15 @@ class Dialect:
     continues_inline: bool = False  # it reads only that message's content
     continues_with_thinking_on: bool = False  # otherwise its parser takes the answer for more reasoning
     format_needs_thinking_off: bool = False  # otherwise it waits for reasoning before it applies the format
+    tool_choice_needs_thinking_off: bool = False  # the same, for a call that the request forces
     render: RenderRoute | None = None
     loaded_models_route: str | None = None  # lists the context sizes, past which it drops messages silently
     notices_hang_up_within: float = 0.0  # seconds, where a second call that came sooner would miss the cache
 
     relays_responses: bool = False  # its own Responses API is better than a translation
     closes_after_stream: bool = False
+    new_request_interrupts: bool = False  # any request at all ends the reply that is running
+    unload_route: str | None = None  # frees a model whose slot a hang-up has blocked
 
     # The server flags that `thinkgate check` suggests
     budget_advice: str | None = None

@@ -42,6 +42,8 @@ ENGINES = (
         running_count=USAGE_AS_RUNNING_COUNT,
         continues_inline=True,
         continues_with_thinking_on=True,
+        format_needs_thinking_off=True,
+        tool_choice_needs_thinking_off=True,
         render=RenderRoute("/tokenize", "text", omits=("add_generation_prompt",), detokenize="/detokenize"),
         budget_advice="start SGLang with --enable-strict-thinking and --reasoning-parser",
         usage_advice="start a recent SGLang with --reasoning-parser",
@@ -68,6 +70,7 @@ ENGINES = (
         owned_by="llamacpp",
         budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
         closing_line_field="reasoning_budget_message",
+        own_cap_field="n_predict",
         history_fields=("reasoning_content",),
         tokenize=TokenizeRoute("/tokenize", "content", (("add_special", False),)),
         running_count=RunningCount(
@@ -84,6 +87,7 @@ ENGINES = (
         "ollama",
         telltale_route="/api/version",
         thinking_switch="reasoning_effort",
+        overriding_switch="reasoning.effort",
         only_cap_field="max_tokens",
         history_fields=("reasoning",),
         continues_with_thinking_on=True,
@@ -94,6 +98,7 @@ ENGINES = (
             CHAT_PATH, "_debug_info.rendered_template", (("_debug_render_only", True), ("max_tokens", 1))
         ),
         loaded_models_route="/api/ps",
+        unload_route="/api/generate",
     ),
     _engine(
         "trtllm",
@@ -113,6 +118,7 @@ ENGINES = (
         owned_by="llama-swap",
         budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
         closing_line_field="reasoning_budget_message",
+        own_cap_field="n_predict",
         continues_with_thinking_on=True,
         notices_hang_up_within=1.1,
     ),
@@ -122,7 +128,14 @@ ENGINES = (
         tokenize=TokenizeRoute("/api/extra/tokencount", "prompt", (("special", False),), names_model=False),
         continues_inline=True,
     ),
-    _engine("lmstudio", owned_by="organization_owner"),
+    _engine("lmstudio", owned_by="organization_owner", thinking_switch="reasoning_effort"),
     _engine("lmdeploy", owned_by="lmdeploy", continues_inline=True),
-    _engine("mlx-lm", history_fields=("reasoning", "reasoning_content"), can_continue=False),
+    _engine("mlx-lm", can_continue=False),
+    _engine(
+        "llama-cpp-python",
+        owned_by="me",
+        can_continue=False,
+        streams_lack_usage=True,
+        new_request_interrupts=True,
+    ),
 )

@@ -11,7 +11,8 @@ _OVERFLOW = re.compile(
     r"|requested token count exceeds|(exceeds?|longer than) the [\w' ]{0,20}context (size|length|window)"
     r"|longer than the maximum model length|prompt is too long|context length (is|of) only"
     r"|input token count[\w ()]{0,20} exceeds|exceeded model token limit|context window exceeds"
-    r"|range of input length",
+    r"|range of input length|greater than the context length|should not exceed max_num_tokens"
+    r"|`inputs` tokens \+ `max_new_tokens` must be|prompt exceeds max length",
     re.IGNORECASE,
 )
 _STATUS_BY_NAME = {

@@ -34,7 +34,8 @@ HOSTED = (
     replace(
         _OPENAI,
         name="azure",
-        hosts=("openai.azure.com",),
+        hosts=("openai.azure.com", "cognitiveservices.azure.com", "services.ai.azure.com"),
+        provider="azure.ai.openai",
         key_header="api-key",
         takes_pdf=False,
         relays_responses=False,
@@ -56,7 +57,7 @@ HOSTED = (
     ),
     _hosted(
         "dashscope",
-        hosts=("dashscope*.aliyuncs.com",),
+        hosts=("dashscope*.aliyuncs.com", "maas.aliyuncs.com"),
         budget_fields=("thinking_budget",),
         smallest_budget=1,
         budget_switches_thinking_on=True,
@@ -65,6 +66,7 @@ HOSTED = (
     _strict(
         "gemini",
         hosts=("generativelanguage.googleapis.com",),
+        provider="gcp.gemini",
         extensions=frozenset({"extra_body", "stop"}),
         history_fields=(),
         shows_reasoning=False,
@@ -76,15 +78,23 @@ HOSTED = (
         extensions=frozenset({"reasoning_format", "seed", "stop"}),
         history_fields=("reasoning",),
     ),
-    _strict("cerebras", hosts=("api.cerebras.ai",), history_fields=("reasoning",)),
+    _strict(
+        "cerebras",
+        hosts=("api.cerebras.ai",),
+        extensions=frozenset({"logit_bias", "reasoning_format", "seed", "stop"}),
+        history_fields=("reasoning",),
+    ),
     _strict(
         "mistral",
         hosts=("api.mistral.ai",),
+        provider="mistral_ai",
         only_cap_field="max_tokens",
         extensions=frozenset({"prompt_mode", "random_seed", "safe_prompt", "stop"}),
         history_fields=(),
     ),
-    _hosted("xai", hosts=("api.x.ai",), thinking_switch="reasoning_effort", may_be_strict=False),
+    _hosted(
+        "xai", hosts=("api.x.ai",), provider="x_ai", thinking_switch="reasoning_effort", may_be_strict=False
+    ),
     _hosted(
         "together",
         hosts=("api.together.xyz", "api.together.ai"),

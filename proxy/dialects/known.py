@@ -9,7 +9,11 @@ from proxy.dialects.engines import ENGINES
 from proxy.dialects.hosted import HOSTED
 
 GENERIC = Dialect(
-    "generic", budget_fields=("thinking_token_budget",), keeps_clients_spelling=True, may_be_strict=True
+    "generic",
+    budget_fields=("thinking_token_budget",),
+    keeps_clients_spelling=True,
+    own_cap_field="n_predict",
+    may_be_strict=True,
 )
 
 _ALL = (*ENGINES, *HOSTED, GENERIC)

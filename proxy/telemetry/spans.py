@@ -15,9 +15,11 @@ from opentelemetry.sdk.resources import OTELResourceDetector, Resource
 from opentelemetry.sdk.trace import TracerProvider
 from opentelemetry.sdk.trace.export import BatchSpanProcessor
 from opentelemetry.trace.propagation.tracecontext import TraceContextTextMapPropagator
+from yarl import URL
 
 from proxy import __version__
 from proxy.core.errors import ApiError
+from proxy.dialects.dialect import Dialect
 from proxy.telemetry.record import Record
 
 _TRACE_CONTEXT = TraceContextTextMapPropagator()
@@ -57,11 +59,17 @@ class RequestSpan:
         self._tracer, self._span = tracer, span
         self._calls: list[CallSpan] = []
 
-    def begin_call(self, record: Record, provider: str, headers: CIMultiDict[str]) -> "CallSpan":
+    def begin_call(
+        self, record: Record, dialect: Dialect, server: URL, headers: CIMultiDict[str]
+    ) -> "CallSpan":
         """Puts the new span's context into the `headers` for the backend."""
-        attributes = _present(
-            _naming(record) | {"gen_ai.provider.name": provider, "thinkgate.upstream": record.upstream}
-        )
+        called = {
+            "gen_ai.provider.name": dialect.provider or dialect.name,
+            "server.address": server.host,
+            "server.port": server.port,
+            "thinkgate.upstream": record.upstream,
+        }
+        attributes = _present(_naming(record) | called)
         parent = trace.set_span_in_context(self._span)
         span = self._tracer.start_span(_name(record), parent, trace.SpanKind.CLIENT, attributes)
         _TRACE_CONTEXT.inject(headers, trace.set_span_in_context(span))

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from proxy.core.errors import ApiError
 from proxy.dialects.dialect import CHAT_PATH
+from proxy.dialects.hindrances import GUESSING_GATEWAY_HEADER
 from proxy.reasoning.continuing.continuation import Options, pause_before_second_call
 from proxy.reasoning.continuing.probing import Subject
 from proxy.reasoning.generation import Generation
@@ -23,6 +24,8 @@ class BackendLink(Sender):
         self._upstream = upstream
 
     async def read(self, generation: Generation) -> None:
+        assert self._reply
+        generation.call.reader.may_guess_counts = GUESSING_GATEWAY_HEADER in self._reply.headers
         generation.on_first_token = self._on_first_token
         try:
             await self.read_into(generation)

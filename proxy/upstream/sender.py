@@ -75,7 +75,9 @@ class Sender:
         reuse = not (self._streams and dialect.closes_after_stream)
         headers, path = caller.headers, self._path + caller.query
         if span := caller.record.span:
-            self._span = span.begin_call(caller.record, dialect.name, headers := headers.copy())
+            self._span = span.begin_call(
+                caller.record, dialect, self._backend.address.origin, headers := headers.copy()
+            )
         try:
             with caller.deadline:
                 self._reply = reply = await self._backend.send("POST", path, headers, data, reuse=reuse)

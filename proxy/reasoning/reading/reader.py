@@ -25,6 +25,7 @@ class CallReader:
         "_stray_tag",
         "choices",
         "head",
+        "may_guess_counts",
         "streamed",
         "usage",
     )
@@ -43,6 +44,7 @@ class CallReader:
         self.head: Json = {}  # the fields that name the reply
         self.usage: Json | None = None
         self.streamed = True
+        self.may_guess_counts = False  # it came through a gateway that makes up a missing reasoning count
 
     @property
     def has_reasoned(self) -> bool:

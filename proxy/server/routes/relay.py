@@ -144,7 +144,8 @@ async def _send(
         reuse = isinstance(body, bytes | None) and not dialect.closes_after_stream
         path = (path or request.rel_url.raw_path) + turn.query
         if span := turn.record.span:
-            span.begin_call(turn.record, dialect.name, headers)  # it ends with the request
+            # This span ends with the request.
+            span.begin_call(turn.record, dialect, upstream.backend.address.origin, headers)
         return await upstream.backend.send(request.method, path, headers, body, reuse=reuse, decode=False)
 
 

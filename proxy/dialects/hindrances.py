@@ -1,0 +1,14 @@
+"""What keeps thinkgate from watching or counting reasoning.
+
+Each applies to any backend, since one may front another.
+"""
+
+# Options with which a backend hides its reasoning, or sends it all at the end, and the value that does so.
+BLINDING_OPTIONS = {"reasoning.exclude": True, "reasoning_format": "hidden", "stream_reasoning": False}
+
+# With this header, llama.cpp goes on generating after a hang-up.
+OUTLIVING_HEADERS = ("X-Conversation-Id",)
+
+# Where its backend sends no reasoning count, LiteLLM makes one up, and puts `text_tokens` beside it.
+GUESSING_GATEWAY_HEADER = "X-Litellm-Call-Id"
+BESIDE_A_GUESS = "completion_tokens_details.text_tokens"
