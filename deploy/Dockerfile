@@ -1,5 +1,6 @@
 # From the project's root: docker build -f deploy/Dockerfile -t thinkgate:0.1.0 .
-# Any base with `python` 3.11 or later on its PATH will do.
+# Another base must run as root, and have /bin/sh, `install` from coreutils, the system's C library (glibc),
+# and on its PATH a `python` of 3.11 or later with the venv and ensurepip modules.
 ARG BASE=python:3.14-slim
 
 FROM ${BASE} AS build

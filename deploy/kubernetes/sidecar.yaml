@@ -42,7 +42,14 @@ spec:
                  --drain-timeout, "120", --store, "sqlite:////var/lib/thinkgate/responses.db"]
           ports:
             - {name: http, containerPort: 8400}
-          readinessProbe:  # fails until vLLM has loaded the model
+          startupProbe:
+            httpGet: {path: /healthz, port: http}
+            periodSeconds: 2
+            timeoutSeconds: 5
+            failureThreshold: 150
+          # Each pod has a backend of its own, so it gets requests only while that answers.
+          # A rolling update then keeps the old pod until the new one has loaded its model.
+          readinessProbe:
             httpGet: {path: /readyz, port: http}
             timeoutSeconds: 5
           livenessProbe:
@@ -53,16 +60,20 @@ spec:
               sleep: {seconds: 10}  # until the Service has stopped sending new requests
           resources:
             requests: {cpu: 500m, memory: 256Mi}
-            limits: {memory: 6Gi}  # covers the highest measured peak; see "Memory" in docs/deployment.md
+            limits: {memory: 512Mi}  # thinkgate stays within it; see "Memory" in docs/deployment.md
           securityContext:
+            runAsUser: 10001  # containerd refuses runAsGroup without it
+            runAsGroup: 10001
             readOnlyRootFilesystem: true
             allowPrivilegeEscalation: false
             capabilities: {drop: [ALL]}
           volumeMounts:
             - {name: state, mountPath: /var/lib/thinkgate}
+            - {name: tmp, mountPath: /tmp}  # for --workers above 1
       volumes:
         - {name: shm, emptyDir: {medium: Memory}}
         - {name: state, emptyDir: {}}
+        - {name: tmp, emptyDir: {}}
 ---
 apiVersion: v1
 kind: Service

@@ -14,6 +14,7 @@ VALUES = {
         "replicas": 2,
         "config": {"store": "none", "max_budget": 2_000_000, "workers": 2},
         "ingress": {"enabled": True, "host": "llm.example", "tlsSecret": "tls"},
+        "exposeOllamaApi": True,
     },
     "gateway": {
         "autoscaling": {"enabled": True},
@@ -23,6 +24,10 @@ VALUES = {
     "monitored": {
         "secret": {"name": "keys", "hasMetricsKey": True},
         "podMonitor": {"enabled": True, "labels": {"release": "prometheus"}},
+    },
+    "probes": {
+        "startupProbe": {"httpGet": {"path": "/readyz"}, "failureThreshold": 600},
+        "livenessProbe": {"tcpSocket": {"port": "http"}},
     },
     "reloading": {"watchConfig": True},
     "extras": {

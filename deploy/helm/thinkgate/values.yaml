@@ -37,12 +37,20 @@ maxUnavailable: 1  # the disruption budget
 # A stopping pod serves for this long before it drains, while routes stop sending to it.
 preStopSeconds: 10
 
-# Only these are routed in, so /metrics stays inside the cluster.
+# Each probe asks /healthz, and waits 5 s for it. Fields set here, such as {failureThreshold: 6}, replace the defaults.
+# Readiness does not ask /readyz: a backend's outage would then take every pod out of the Service at once.
+startupProbe: {}    # every 2 s, for up to 5 minutes
+readinessProbe: {}  # every 5 s; the third failure takes the pod out of the Service
+livenessProbe: {}   # every 10 s; the third failure restarts it
+
+# Only these prefixes are routed in, so /metrics, /status and /status.json stay inside the cluster.
 paths: [/v1, /tokenize, /detokenize]
+# If true, Ollama's own API is routed in too: /api, and exactly /, which its clients ask first.
+exposeOllamaApi: false
 
 ingress:
   enabled: false
-  className: nginx
+  className: nginx  # one of `kubectl get ingressclass`, or "" for the cluster's default
   host: ""
   tlsSecret: ""
   # These suit streams on ingress-nginx. Other controllers need their own.
@@ -59,10 +67,10 @@ httpRoute:
   parentRefs: []  # such as [{name: public}]
   hostnames: []
 
-# The limit covers the highest peak measured for one worker with default limits. See "Memory" in docs/deployment.md.
+# thinkgate takes the memory limit as its max_memory, and stays within it. See "Memory" in docs/deployment.md.
 resources:
   requests: {cpu: 500m, memory: 256Mi}
-  limits: {memory: 6Gi}
+  limits: {memory: 1Gi}
 podAnnotations: {}
 extraVolumes: []  # for a ca_file or a tokenizer
 extraVolumeMounts: []

@@ -30,6 +30,8 @@ spec:
       imagePullSecrets: {{ toJson .Values.image.pullSecrets }}
       securityContext:
         runAsNonRoot: true
+        runAsUser: 10001  # containerd refuses runAsGroup without it
+        runAsGroup: 10001
         fsGroup: 10001
         seccompProfile: {type: RuntimeDefault}
       containers:
@@ -42,13 +44,9 @@ spec:
           {{- end }}
           ports:
             - {name: http, containerPort: 8400}
-          readinessProbe:
-            httpGet: {path: /readyz, port: http}
-            periodSeconds: 5
-            timeoutSeconds: 5
-          livenessProbe:
-            httpGet: {path: /healthz, port: http}
-            timeoutSeconds: 5
+          startupProbe: {{ include "thinkgate.probe" (list .Values.startupProbe 2 150) }}
+          readinessProbe: {{ include "thinkgate.probe" (list .Values.readinessProbe 5 3) }}
+          livenessProbe: {{ include "thinkgate.probe" (list .Values.livenessProbe 10 3) }}
           lifecycle:
             preStop:
               sleep: {seconds: {{ .Values.preStopSeconds }}}

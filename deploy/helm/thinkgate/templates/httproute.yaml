@@ -11,8 +11,8 @@ spec:
   hostnames: {{ toJson .Values.httpRoute.hostnames }}
   rules:
     - matches:
-        {{- range .Values.paths }}
-        - path: {type: PathPrefix, value: {{ quote . }}}
+        {{- range include "thinkgate.routes" . | fromYamlArray }}
+        - path: {type: {{ .exact | ternary "Exact" "PathPrefix" }}, value: {{ quote .path }}}
         {{- end }}
       # No total limit: a gateway's default would cut long streams, and thinkgate ends silent ones.
       timeouts: {request: 0s}

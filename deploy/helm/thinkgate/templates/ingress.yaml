@@ -7,7 +7,9 @@ metadata:
   annotations:
     {{- toYaml .Values.ingress.annotations | nindent 4 }}
 spec:
-  ingressClassName: {{ .Values.ingress.className }}
+  {{- with .Values.ingress.className }}
+  ingressClassName: {{ quote . }}
+  {{- end }}
   {{- with .Values.ingress.tlsSecret }}
   tls:
     - {hosts: [{{ quote $host }}], secretName: {{ quote . }}}
@@ -16,9 +18,9 @@ spec:
     - host: {{ quote $host }}
       http:
         paths:
-          {{- range .Values.paths }}
-          - path: {{ quote . }}
-            pathType: Prefix
+          {{- range include "thinkgate.routes" . | fromYamlArray }}
+          - path: {{ quote .path }}
+            pathType: {{ .exact | ternary "Exact" "Prefix" }}
             backend:
               service: {name: {{ include "thinkgate.name" $ }}, port: {name: http}}
           {{- end }}
