@@ -1,6 +1,14 @@
 groups:
   - name: thinkgate
     rules:
+      # This needs no traffic. Each instance is judged alone, since one that is cut off stays in service.
+      - alert: ThinkgateUpstreamIsDown
+        expr: thinkgate_upstream_up == 0
+        for: 2m
+        labels: {severity: critical}
+        annotations:
+          summary: The upstream {{ $labels.upstream }} does not answer {{ $labels.instance }}.
+
       # A 4xx refusal has an error_type of its own. It neither counts as a failure nor hides real ones.
       - alert: ThinkgateRepliesFail
         expr: |
@@ -28,7 +36,7 @@ groups:
         for: 10m
         labels: {severity: warning}
         annotations:
-          summary: Clients get 503. thinkgate is at max_requests, or a backend or the store is unavailable.
+          summary: Clients get 503. thinkgate is full, or a backend or the store is unavailable.
 
       - alert: ThinkgateBudgetsOverrun
         expr: |

@@ -2,6 +2,20 @@
 rule_files: [../../deploy/monitoring/alerts.yaml]
 
 tests:
+  - name: an upstream that stays down fires with no traffic, for the instance that cannot reach it
+    interval: 1m
+    input_series:
+      - {series: 'thinkgate_upstream_up{upstream="a",instance="one"}', values: 0+0x60}
+      - {series: 'thinkgate_upstream_up{upstream="a",instance="two"}', values: 1+0x60}
+      - {series: 'thinkgate_upstream_up{upstream="b",instance="one"}', values: 1+0x60}
+    alert_rule_test:
+      - {alertname: ThinkgateUpstreamIsDown, eval_time: 1m, exp_alerts: []}
+      - alertname: ThinkgateUpstreamIsDown
+        eval_time: 3m
+        exp_alerts:
+          - exp_labels: {severity: critical, upstream: a, instance: one}
+            exp_annotations: {summary: The upstream a does not answer one.}
+
   - name: failed replies fire for their own upstream once they have lasted, even among many refusals
     interval: 1m
     input_series:
@@ -43,7 +57,7 @@ tests:
         exp_alerts:
           - exp_labels: {severity: warning}
             exp_annotations:
-              summary: Clients get 503. thinkgate is at max_requests, or a backend or the store is unavailable.
+              summary: Clients get 503. thinkgate is full, or a backend or the store is unavailable.
 
   - name: overruns fire for their own upstream, once they have lasted
     interval: 1m
@@ -111,5 +125,6 @@ tests:
       - {series: 'thinkgate_http_requests_total{route="chat",code="503"}', values: 0+0x20 60+0x39}
       - {series: thinkgate_store_failures_total, values: 0+0x20 60+0x39}
       - {series: 'up{job="thinkgate",instance="a"}', values: 1+0x20 0 1+0x38}
+      - {series: 'thinkgate_upstream_up{upstream="a",instance="a"}', values: 1+0x20 0 1+0x38}
     promql_expr_test:
       - {expr: 'count_over_time(ALERTS{alertstate="firing"}[1h])', eval_time: 1h, exp_samples: []}
