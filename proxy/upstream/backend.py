@@ -9,6 +9,7 @@ import aiohttp
 from multidict import CIMultiDict
 
 from proxy.config.settings import Settings, UpstreamSettings
+from proxy.core.charges import FREE, Chargeable
 from proxy.core.codec import Json, loads, object_in
 from proxy.core.errors import ApiError, StartupError, bad_gateway
 from proxy.dialects.errors import from_reply
@@ -59,7 +60,15 @@ class Backend:
         await self._pool.close()
 
     async def send(
-        self, method: str, path: str, headers: Headers, body: Body, *, reuse: bool = True, decode: bool = True
+        self,
+        method: str,
+        path: str,
+        headers: Headers,
+        body: Body,
+        *,
+        reuse: bool = True,
+        decode: bool = True,
+        charges: Chargeable = FREE,
     ) -> BackendResponse:
         """Send a request and wait for the reply's headers. `path` is already percent-encoded."""
         target = self.address.of(path)
@@ -68,7 +77,9 @@ class Backend:
         give_up_at = None
         while True:
             try:
-                reply = await self._pool.send(method, target, headers, body, reuse=reuse, decode=decode)
+                reply = await self._pool.send(
+                    method, target, headers, body, reuse=reuse, decode=decode, charges=charges
+                )
             except aiohttp.ClientConnectorError as error:
                 # Nothing has reached a backend that is restarting, so it is safe to try again.
                 give_up_at = give_up_at or time.monotonic() + self.settings.restart_grace

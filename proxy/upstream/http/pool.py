@@ -16,6 +16,7 @@ from aiohttp.http import HttpProcessingError, StreamWriter
 from multidict import CIMultiDict
 from yarl import URL
 
+from proxy.core.charges import FREE, Chargeable
 from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError
 from proxy.telemetry.headroom import Headroom
@@ -23,7 +24,7 @@ from proxy.upstream.http.pump import Tap, install_taps, went_silent
 from proxy.upstream.http.response import BackendResponse
 
 _Bytes = bytes | AsyncIterable[bytes] | None
-# JSON is encoded here, so that its bytes can be dropped as soon as they are written.
+# JSON is encoded only once there is a connection, so its bytes take memory only while they are written.
 Body = Json | _Bytes
 
 _KEEP_IDLE_S = 4  # vLLM closes idle connections after 5
@@ -58,13 +59,20 @@ class Pool:
         await self._single_use.close()
 
     async def send(
-        self, method: str, target: str, headers: CIMultiDict[str], body: Body, *, reuse: bool, decode: bool
+        self,
+        method: str,
+        target: str,
+        headers: CIMultiDict[str],
+        body: Body,
+        *,
+        reuse: bool,
+        decode: bool,
+        charges: Chargeable = FREE,
     ) -> BackendResponse:
         """Send a request, once more if a reused connection turns out to be dead, and wait for its headers.
 
         Raises TimeoutError if it cannot connect in time, and otherwise ClientError or ApiError.
         """
-        data = dumps_for_backend(body) if isinstance(body, dict) else body
         connector = self._reusing if reuse else self._single_use
         connection = await connector.connect(self._address, [], self._connect_timeout)
         tap = cast(Tap, connection.protocol)
@@ -80,6 +88,8 @@ class Pool:
         reply = BackendResponse(connection, tap)
         silence = self._loop.call_later(self._idle_timeout, self._give_up, tap)
         try:
+            charges.before_sending()
+            data = dumps_for_backend(body) if isinstance(body, dict) else body
             await self._write(reply, tap, method, target, self._complete(headers, method, data, reuse), data)
             del data
             while True:
@@ -98,7 +108,7 @@ class Pool:
                 raise
         finally:
             silence.cancel()
-        return await self.send(method, target, headers, body, reuse=False, decode=decode)
+        return await self.send(method, target, headers, body, reuse=False, decode=decode, charges=charges)
 
     def _complete(self, given: CIMultiDict[str], method: str, body: _Bytes, reuse: bool) -> CIMultiDict[str]:
         headers = CIMultiDict(Host=self._host)
