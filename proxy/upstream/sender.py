@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Protocol
 
 from proxy.core.charges import FREE, Chargeable
-from proxy.core.codec import Json, dumps_for_backend
+from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.reasoning.planning.plan import Plan
 from proxy.telemetry.record import Record
@@ -71,7 +71,8 @@ class Sender:
             self.hang_up()
             await asyncio.sleep(self._pause)
         self._streams = bool(request.get("stream"))
-        data = self._raw if self._raw and request == self._plan.request else dumps_for_backend(request)
+        data = self._raw if self._raw and request == self._plan.request else request
+        caller.charges.before_sending()
         reuse = not (self._streams and dialect.closes_after_stream)
         headers, path = caller.headers, self._path + caller.query
         if span := caller.record.span:
