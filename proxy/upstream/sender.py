@@ -72,7 +72,6 @@ class Sender:
             await asyncio.sleep(self._pause)
         self._streams = bool(request.get("stream"))
         data = self._raw if self._raw and request == self._plan.request else request
-        caller.charges.before_sending()
         reuse = not (self._streams and dialect.closes_after_stream)
         headers, path = caller.headers, self._path + caller.query
         if span := caller.record.span:
@@ -81,7 +80,9 @@ class Sender:
             )
         try:
             with caller.deadline:
-                self._reply = reply = await self._backend.send("POST", path, headers, data, reuse=reuse)
+                self._reply = reply = await self._backend.send(
+                    "POST", path, headers, data, reuse=reuse, charges=caller.charges
+                )
                 await self._backend.raise_for_status(reply)
         except ApiError as error:
             self._note_failure(error)
