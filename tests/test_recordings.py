@@ -8,7 +8,7 @@ import pytest
 
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import by_models
-from proxy.reasoning import generation
+from proxy.reasoning.reading import decoder
 from tests.support.pure import chat, respond
 from tests.support.wire import events_in, final_response, joined, output_text, reasoning_tokens, stream_of
 
@@ -91,6 +91,6 @@ def test_a_context_overflow_has_its_code(server):
 
 @every_server
 def test_most_real_frames_are_repeats(server):
-    with mock.patch.object(generation, "loads", wraps=json.loads) as parse:
+    with mock.patch.object(decoder, "loads", wraps=json.loads) as parse:
         reply = chat(recorded(server, "stream_reasoning_usage"), dialect=server)
     assert parse.call_count < len(reply.events) / 5

@@ -1,48 +1,90 @@
-"""One call to the backend, as part of a generation."""
+"""One request to the backend whose output the client sees, with all that reads its reply."""
 
-from collections.abc import Iterator
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from typing import Literal
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.core.events import Chunk
-from proxy.core.sse import Frame, SseParser
+from proxy.core.fields import count_at
+from proxy.core.sse import Frame
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.planning.plan import Plan
+from proxy.reasoning.reading.charging import Charger
+from proxy.reasoning.reading.decoder import ChatDecoder
+from proxy.reasoning.reading.ending import has_finished
 from proxy.reasoning.reading.reader import CallReader
+from proxy.reasoning.watching.meter import ChunkCounter, Meter
+from proxy.reasoning.watching.shortcut import Shortcut
+from proxy.reasoning.watching.watch import Watch
+
+# A `thinking` call lets the model think, and it may go on to answer. An `answering` call follows a cut.
+Purpose = Literal["thinking", "answering"]
 
 _MOST_BLANK_CHUNKS = 64
 
 
-@dataclass(slots=True)
+@dataclass(frozen=True, slots=True)
+class Equipment:
+    """What all the calls of one generation share."""
+
+    max_event_bytes: int
+    count_chunk: ChunkCounter
+    clock: Callable[[], float]
+    charger: Charger
+
+
 class Call:
-    request: Json
-    reader: CallReader
-    parser: SseParser
-    cap: int | None
-    form: Form | None = None  # None before a cut
-    on_trial: bool = False  # a second call of which the client has seen nothing, so another may replace it
-    withheld: list[Chunk] = field(default_factory=list)  # decoded, and not yet written
-    unread: Iterator[Frame] = field(default_factory=lambda: iter(()))  # the rest of a read that was held
-    exhausted: bool = False  # the backend has no more bytes
-    saw_done: bool = False
-    error: ApiError | None = None
+    def __init__(
+        self,
+        plan: Plan,
+        reader: CallReader,
+        watch: Watch,
+        equipment: Equipment,
+        spent: int = 0,
+        form: Form | None = None,
+    ) -> None:
+        """`spent` is what earlier calls have used of the cap, and `form` is an answering call's."""
+        running, self._charger = plan.dialect.running_count, equipment.charger
+        self.purpose: Purpose = "answering" if form else "thinking"
+        self.form, self.reader = form, reader
+        self.decoder = ChatDecoder(equipment.max_event_bytes)
+        self.meter = Meter(running, equipment.count_chunk, plan.cap and plan.cap - spent)
+        self.shortcut = Shortcut(reader, watch, running, equipment.max_event_bytes, equipment.clock)
+        self.on_trial = form is not None  # the client has seen none of it, so another form may replace it
+        self.was_replaced = False  # so it is no part of the reply
+        self.withheld: list[Chunk] = []  # decoded, and not yet recorded or written
+        self.unread: Iterator[Frame] = iter(())  # the rest of the read in which the generation stopped
+        self.exhausted = False  # the backend has no more bytes
+        self.saw_done = False
+        self.error: ApiError | None = None
 
-    @classmethod
-    def first(cls, plan: Plan, max_event_bytes: int) -> "Call":
-        reader = CallReader(
-            plan.policy.known_tags,
-            starts_inside=plan.starts_in_think_block,
-            spots_tags=plan.budget is not None,
-        )
-        return cls(plan.body, reader, SseParser(max_event_bytes), plan.cap)
+    @property
+    def usage_so_far(self) -> Json:
+        """Whatever the backend has said of this call's usage, at its end or in a running count."""
+        return self.meter.usage_so_far() | (self.reader.usage or {})
 
-    @classmethod
-    def second(cls, plan: Plan, max_event_bytes: int, request: Json, form: Form, spent: int) -> "Call":
-        reader = CallReader(plan.policy.known_tags, continuation=True, spots_tags=True)
-        return cls(
-            request, reader, SseParser(max_event_bytes), plan.cap and plan.cap - spent, form, on_trial=True
-        )
+    @property
+    def spent(self) -> int:
+        """How much of the cap it has used."""
+        if not has_finished(self.reader):
+            return self.meter.spent
+        return count_at(self.usage_so_far, "completion_tokens") or self.reader.estimated_tokens()
+
+    def decode(self, raw: bytes, payload: bytes, *, whole: bool) -> Chunk:
+        """The full way for a frame that the shortcut did not take. Raises ApiError."""
+        shortcut = self.shortcut
+        shortcut.end_run()
+        chunk = self.reader.decode(self.decoder.body(payload), raw, whole)
+        repeated, shortcut.uncharged = shortcut.uncharged, 0
+        self._charger.charge_chunk(chunk, len(payload), repeated)
+        return chunk
+
+    def record(self, chunk: Chunk) -> None:
+        """The chunk has become part of the reply."""
+        self.reader.record(chunk)
+        self.shortcut.find_shape(chunk)
 
     def has_shown_enough(self, chunk: Chunk) -> bool:
         """Whether a call on trial has begun its answer, or has been blank for too long to wait."""

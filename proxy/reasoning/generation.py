@@ -3,11 +3,11 @@
     From      To        When
     TO_SEND   READING   the last call in the list has been sent
     READING   TO_SEND   the backend refused a field that thinkgate added, so the request goes without it
-    READING   PAUSED   a rule wants a cut, or a second call failed before the client saw any of it
-    PAUSED   TO_SEND   there is a form of second call to try
-    PAUSED   READING   there is none, so the reply runs on
-    PAUSED   ENDED     there is none, and the reply cannot or may not run on
+    READING   PAUSED    a rule wants a cut, or an answering call failed before the client saw any of it
     READING   ENDED     the call is over
+    PAUSED    TO_SEND   there is a form of answering call to try
+    PAUSED    READING   there is none, so the reply runs on
+    PAUSED    ENDED     there is none, and the reply cannot or may not run on
 
 A generation does no I/O. `drive` looks at its state and does what that asks for.
 """
@@ -17,33 +17,33 @@ from collections.abc import Callable, Iterator
 from enum import Enum, auto
 
 from proxy.core.charges import FREE, Chargeable
-from proxy.core.codec import Json, loads
-from proxy.core.errors import ApiError, bad_gateway
+from proxy.core.codec import Json
+from proxy.core.errors import ApiError
 from proxy.core.events import Chunk, Ending, Writer, own_chunk
 from proxy.core.sse import Frame
-from proxy.dialects.errors import unlisted
-from proxy.reasoning.call import Call
+from proxy.reasoning.call import Call, Equipment
 from proxy.reasoning.continuing.continuation import (
+    Handover,
     Options,
     fits,
     keep_only_the_answer,
+    remove_running_count,
     second_request,
     stitch,
     suits,
 )
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.counting.accounting import Account
+from proxy.reasoning.counting.tally import Tally
 from proxy.reasoning.estimate import chunk_tokens
 from proxy.reasoning.planning.plan import Plan
+from proxy.reasoning.reading.charging import Charger
 from proxy.reasoning.reading.ending import OUT_OF_TOKENS, ending_of, failed, has_finished
+from proxy.reasoning.reading.reader import CallReader
 from proxy.reasoning.think_tags import Style
-from proxy.reasoning.watching.repeats import Run
+from proxy.reasoning.watching.meter import ChunkCounter
 from proxy.reasoning.watching.rules import Decision
-from proxy.reasoning.watching.shortcut import Shortcut
-from proxy.reasoning.watching.watch import ChunkCounter, Watch
-
-_KEPT_STEP_BYTES = 8192
-_BYTES_AROUND_A_TOKEN = 512  # the id, the model and the like, which every chunk repeats and no writer keeps
+from proxy.reasoning.watching.watch import Watch
 
 
 class State(Enum):
@@ -54,6 +54,8 @@ class State(Enum):
 
 
 class Generation:
+    """Every method that returns bytes returns what the client should get now."""
+
     def __init__(
         self,
         plan: Plan,
@@ -63,20 +65,17 @@ class Generation:
         charges: Chargeable = FREE,
         clock: Callable[[], float] = time.monotonic,
     ) -> None:
-        self._keep, self._kept = charges.running, 0
-        self._hold = charges.reply if writer.keeps_reply else None
-        self._clock = clock
+        charger = Charger(charges, keeps_reply=writer.keeps_reply)
+        self._equipment = Equipment(max_event_bytes, count_chunk, clock, charger)
         self._writer = writer
-        self._max_event_bytes = max_event_bytes
-        self._count_chunk = count_chunk
-        self._run: Run | None = None
-        self._mid_frame = False
         self._began = False  # a chunk has reached the writer
-        self._decision: Decision | None = None  # the cut that is being considered, or was made
+        self._cut: Handover | None = None  # the cut that is being considered, or was made
         self._own_ending: Ending | None = None  # where thinkgate ended the reply itself
         self.on_first_token: Callable[[Generation], None] | None = None
         self.calls: list[Call] = []
         self._start(plan)
+
+    # What others ask about it
 
     @property
     def upstream_id(self) -> str | None:
@@ -95,26 +94,47 @@ class Generation:
     def style(self) -> Style:
         return self._first.reader.style
 
+    @property
+    def must_not_run_on(self) -> bool:
+        """While PAUSED: whether `strict_budget` forbids any more of this call's reasoning."""
+        over_budget = self.call.form is not None or (self._cut and self._cut.reason == "budget")
+        return self.plan.is_strict and bool(over_budget)
+
+    def tally(self) -> Tally:
+        """This may be asked at any time between two reads."""
+        self.call.shortcut.end_run()
+        return Tally.of(self.calls)
+
+    def account(self) -> Account:
+        last = self.call
+        ending = failed(last.error) if last.error else ending_of(last.reader, last.meter.cap)
+        cut = self._cut if last.form or self._own_ending else None
+        calls = [call for call in self.calls if not call.was_replaced]
+        return Account(self.plan, calls, self._watch, cut, self._own_ending or ending, self.upstream_id)
+
+    # What happens to it
+
     def begin_call(self) -> Json:
         """The request to send now."""
         self._enter(State.READING)
-        return self.call.request
+        return self._request
 
     def feed(self, data: bytes) -> bytes:
-        """Take bytes of an event stream, and return what the client should get now."""
+        """Take bytes of a stream."""
+        call = self.call
         # A read is nearly always one frame, and a frame nearly always a repeat.
-        if (run := self._run) and not self._mid_frame and (repeated := run.take(data)) is not None:
-            return repeated
-        return self._read(iter(self.call.parser.feed(data)))
+        if (run := call.shortcut.run) and not call.decoder.pending and (out := run.take(data)) is not None:
+            return out
+        return self._read(iter(call.decoder.feed(data)))
 
     def feed_end(self) -> bytes:
-        """Take the clean end of an event stream."""
+        """Take the clean end of a stream."""
         call = self.call
-        if not call.reader.head and call.parser.pending.startswith((b"{", b"[")):
-            return self.feed_whole(bytes(call.parser.pending))
+        if not (call.reader.head or call.withheld) and call.decoder.holds_whole_reply:
+            return self.feed_whole(bytes(call.decoder.pending))
         call.exhausted = True
         try:
-            out = self._frame(*call.parser.close())
+            out = self._frame(*call.decoder.close())
         except ApiError as error:
             # Unless it is the backend's own error, this is a last frame that was cut short.
             return self._end_call(error) if error.quotes_backend else self.broke_off(error)
@@ -124,7 +144,7 @@ class Generation:
         """Take a reply that came as one JSON body."""
         self.call.exhausted = True
         try:
-            out = self._chunk(raw, raw, whole=True)
+            out = self._take(self.call.decode(raw, raw, whole=True))
         except ApiError as error:
             return self._end_call(error)
         return out if self.stopped else out + self._end_call()
@@ -140,49 +160,119 @@ class Generation:
     def resolve(self, options: Options) -> bytes:
         """Leave PAUSED: make the next call, or else run on or end."""
         if form := self._next_form(options):
-            return self._continue_with(form)
+            return self._ask_for_the_answer(form)
         if self.call.error:
             return self._end(self.call.error)
         if self.must_not_run_on:
             return self._stop_at_the_limit()
         return self._run_on()
 
-    @property
-    def must_not_run_on(self) -> bool:
-        """While PAUSED: whether `strict_budget` forbids any more of this call's reasoning."""
-        over_budget = self.call.form is not None or (self._decision and self._decision.reason == "budget")
-        return self.plan.is_strict and bool(over_budget)
+    # From a frame to the writer
 
-    def account(self) -> Account:
-        last = self.call
-        ending = self._own_ending or (failed(last.error) if last.error else ending_of(last.reader, last.cap))
-        # A second call that was given up for another form sent the client nothing, so it does not count.
-        second = last if last.form and not self._own_ending else None
-        cut = self._decision if last.form or self._own_ending else None
-        return Account(self.plan, self._first, second, self._watch, cut, ending, self.upstream_id)
+    def _read(self, frames: Iterator[Frame]) -> bytes:
+        out, call = [], self.call
+        try:
+            for raw, payload in frames:
+                out.append(self._frame(raw, payload))
+                if self.stopped:
+                    call.unread = frames
+                    break
+            else:
+                call.decoder.check_size()
+                readers = [each.reader for each in self.calls]
+                self._equipment.charger.charge_reading(readers, len(call.decoder.pending))
+        except ApiError as error:
+            out.append(self._end_call(error))
+        return b"".join(out)
+
+    def _frame(self, raw: bytes, payload: bytes) -> bytes:
+        call = self.call
+        if (run := call.shortcut.run) and (out := run.take(raw)) is not None:
+            return out
+        if not payload:
+            return self._writer.comment(raw) if self._began and raw.strip() else b""
+        if call.decoder.is_done(payload):
+            call.saw_done = True
+            return self._end_call()
+        return self._take(call.decode(raw, payload, whole=False))
+
+    def _take(self, chunk: Chunk) -> bytes:
+        call, watch, out = self.call, self._watch, b""
+        if call.on_trial:
+            return self._take_on_trial(chunk)
+        if watch.rules and not chunk.whole:
+            if decision := watch.judge(chunk):
+                call.withheld = [chunk]
+                self._consider(decision)
+                return b""
+            if self.plan.policy.cut_notice and watch.backend_just_cut and self.style.field:
+                out = self._mark_the_cut()
+        call.record(chunk)
+        return out + self._write(chunk)
+
+    def _take_on_trial(self, chunk: Chunk) -> bytes:
+        """Chunks are withheld until one shows whether the model answers or thinks again."""
+        call, chunk.raw = self.call, None
+        call.withheld.append(chunk)
+        if any(delta.reasoning.strip() for delta in chunk.deltas):
+            self._enter(State.PAUSED)
+        elif call.has_shown_enough(chunk):
+            for each in call.withheld:
+                keep_only_the_answer(each)
+            return self._release()
+        return b""
+
+    def _release(self) -> bytes:
+        """Let the withheld chunks go on their way."""
+        call = self.call
+        withheld, call.withheld, call.on_trial = call.withheld, [], False
+        return b"".join([self._take(chunk) for chunk in withheld])
+
+    def _write(self, chunk: Chunk) -> bytes:
+        call, self._began = self.call, True
+        if call is not self._first:
+            stitch(chunk, self._first.reader.head)
+        remove_running_count(chunk, self.plan, is_first_call=call is self._first)
+        chunk.awaits_report = self.plan.budget is not None or call.form is not None
+        if self.on_first_token and any(d.reasoning.strip() or d.text or d.tool_calls for d in chunk.deltas):
+            self.on_first_token(self)
+            self.on_first_token = None
+        out = self._writer.write(chunk)
+        if chunk.shape and not self.on_first_token:
+            call.shortcut.start_run(chunk, self._writer)
+        return out
+
+    # From one call to the next
 
     def _enter(self, state: State) -> None:
         self.state = state
         self.stopped = state is not State.READING  # an attribute, since the pump reads it for every token
 
     def _start(self, plan: Plan) -> None:
-        self.plan = plan
-        self._watch = Watch(plan, self._count_chunk, self._clock)
-        self._first = self._add_call(Call.first(plan, self._max_event_bytes))
-
-    def _add_call(self, call: Call) -> Call:
-        self.call, self._mid_frame = call, False
-        self._shortcut = Shortcut(
-            call.reader, self.plan.dialect.running_count, self._max_event_bytes, self._clock
+        self.plan, self._watch = plan, Watch(plan, self._equipment.clock)
+        reader = CallReader(
+            plan.policy.known_tags,
+            starts_inside=plan.starts_in_think_block,
+            spots_tags=plan.budget is not None,
         )
-        self.calls.append(call)
+        self._first = self._add_call(plan.body, reader)
+
+    def _add_call(self, request: Json, reader: CallReader, form: Form | None = None) -> Call:
+        self._request = request
+        self.call = Call(self.plan, reader, self._watch, self._equipment, self._spent(), form)
+        self.calls.append(self.call)
+        self._watch.follow(self.call.meter)
         self._enter(State.TO_SEND)
-        return call
+        return self.call
+
+    def _spent(self) -> int:
+        return sum(call.spent for call in self.calls if not call.was_replaced)
 
     def _end_call(self, error: ApiError | None = None) -> bytes:
-        self._end_run()
         call, error = self.call, error and error.bare()
+        call.shortcut.end_run()
         if error and not self._began and not call.form and (blamed := self.plan.blamed_by(error)):
+            call.was_replaced = True
             self._start(self.plan.without(blamed))
         elif error and call.on_trial and error.is_refusal:
             call.error = error
@@ -194,37 +284,45 @@ class Generation:
     def _end(self, error: ApiError | None) -> bytes:
         call = self.call
         call.error = error and error.bare()
-        unsent = [] if error else call.withheld
+        out = b"" if error else self._release()
         self._enter(State.ENDED)
-        return b"".join([self._writer.write(chunk) for chunk in (*unsent, *call.reader.withheld_text())])
+        return out + b"".join(map(self._writer.write, call.reader.withheld_text()))
+
+    # A cut
+
+    def _consider(self, decision: Decision) -> None:
+        thought = self._watch.thought
+        kept = decision.keep("".join(thought.pieces))
+        tokens = round(thought.tokens * len(kept) / (thought.chars or 1))
+        self._cut = Handover(decision.reason, kept, tokens, self.plan.policy.closing_line)
+        self._enter(State.PAUSED)
 
     def _next_form(self, options: Options) -> Form | None:
-        assert self._decision
-        watch, tried = self._watch, [call.form for call in self.calls]
-        if watch.answer_began or not fits(self.plan, watch.tokens_in(self._kept_thought()), options.context):
+        assert self._cut
+        if self._watch.answer_began or not fits(self.plan, self._cut.thought_tokens, options.context):
             return None
+        tried = [call.form for call in self.calls]
         return next((form for form in options.forms if form not in tried and suits(form, self.plan)), None)
 
-    def _kept_thought(self) -> str:
-        assert self._decision
-        return self._decision.keep("".join(self._watch.thought.pieces))
-
-    def _continue_with(self, form: Form) -> bytes:
-        is_the_cut, spent = self.call is self._first, self._watch.spent
+    def _ask_for_the_answer(self, form: Form) -> bytes:
+        assert self._cut
+        out = self._leave_call()
         self._watch.rules = []
-        request = second_request(self.plan, form, self._kept_thought(), self.style, spent)
-        self._add_call(Call.second(self.plan, self._max_event_bytes, request, form, spent))
-        return self._mark_the_cut() if is_the_cut else b""
+        reader = CallReader(self.plan.policy.known_tags, continuation=True, spots_tags=True)
+        self._add_call(second_request(self.plan, form, self._cut, self.style, self._spent()), reader, form)
+        return out
+
+    def _leave_call(self) -> bytes:
+        self.call.was_replaced = self.call.on_trial
+        return b"" if self.call.on_trial or self._watch.answer_began else self._mark_the_cut()
 
     def _mark_the_cut(self) -> bytes:
         """Write the notice, if there is one, and close a think block that is open in the content."""
-        return b"".join(
-            map(self._writer.write, self._first.reader.ending_the_thought(self.plan.policy.cut_notice))
-        )
+        chunks = self.call.reader.ending_the_thought(self._first.reader.head, self.plan.policy.cut_notice)
+        return b"".join(map(self._writer.write, chunks))
 
     def _stop_at_the_limit(self) -> bytes:
-        first = self._first.reader
-        out = self._mark_the_cut() if self.call is self._first and not self._watch.answer_began else b""
+        out, first = self._leave_call(), self._first.reader
         self._own_ending = OUT_OF_TOKENS
         self._enter(State.ENDED)
         last = own_chunk(first.head, next(iter(first.choices)), {}, finish="length")
@@ -233,135 +331,10 @@ class Generation:
 
     def _run_on(self) -> bytes:
         call = self.call
-        withheld, call.withheld = call.withheld, []
+        if self._cut and not call.form:
+            self._watch.waive(self._cut.reason)
         self._enter(State.READING)
-        if call.form:
-            call.on_trial = False
-            out = b"".join(map(self._write, withheld))
-        else:
-            assert self._decision
-            self._watch.waive(self._decision)
-            out = self._take_first(withheld[0])
+        out = self._release()
         if not self.stopped:
             out += self._read(call.unread)
         return out + self._end_call() if call.exhausted and not self.stopped else out
-
-    def _read(self, frames: Iterator[Frame]) -> bytes:
-        out, call = [], self.call
-        try:
-            for raw, payload in frames:
-                out.append(self._frame(raw, payload))
-                if self.stopped:
-                    call.unread = frames
-                    break
-            else:
-                call.parser.check_size()
-                self._count_kept()
-        except ApiError as error:
-            out.append(self._end_call(error))
-        self._mid_frame = bool(self.call.parser.pending)
-        return b"".join(out)
-
-    def _count_kept(self) -> None:
-        kept = len(self.call.parser.pending)
-        for call in self.calls:
-            for choice in call.reader.choices.values():
-                kept += choice.kept_size(keeps_reply=self._hold is not None)
-        if kept - self._kept >= _KEPT_STEP_BYTES:
-            self._keep(kept - self._kept)
-            self._kept = kept
-
-    def _frame(self, raw: bytes, payload: bytes) -> bytes:
-        if self._run and (repeated := self._run.take(raw)) is not None:
-            return repeated
-        if not payload:
-            return self._writer.comment(raw) if self._began and raw.strip() else b""
-        if payload[:6] == b"[DONE]":
-            self.call.saw_done = True
-            return self._end_call()
-        return self._chunk(raw, payload, whole=False)
-
-    def _chunk(self, raw: bytes, payload: bytes, whole: bool) -> bytes:
-        size = self._end_run()
-        try:
-            body = unlisted(loads(payload))
-        except ValueError:
-            body = None
-        if type(body) is not dict:
-            raise bad_gateway("The backend sent something that is not a JSON object.")
-        chunk = self.call.reader.decode(body, raw, whole)
-        if self._hold and not whole:
-            self._hold(size + _size_to_hold(chunk, payload))
-        return self._take_second(chunk) if self.call.form else self._take_first(chunk)
-
-    def _take_first(self, chunk: Chunk) -> bytes:
-        watch, out = self._watch, b""
-        if watch.rules and not chunk.whole:
-            if decision := watch.judge(chunk):
-                self._decision, self.call.withheld = decision, [chunk]
-                self._enter(State.PAUSED)
-                return b""
-            if self.plan.policy.cut_notice and watch.backend_just_cut and self.style.field:
-                out = self._mark_the_cut()
-        self.call.reader.record(chunk)
-        self._shortcut.find_shape(chunk)
-        return out + self._write(chunk)
-
-    def _take_second(self, chunk: Chunk) -> bytes:
-        """Chunks are withheld until one shows whether the model answers or thinks again."""
-        call = self.call
-        call.reader.record(chunk)
-        if not call.on_trial:
-            self._shortcut.find_shape(chunk)
-        stitch(chunk, self._first.reader.head)
-        if not call.on_trial:
-            return self._write(chunk)
-        call.withheld.append(chunk)
-        if call.reader.has_reasoned:
-            self._enter(State.PAUSED)
-        elif call.has_shown_enough(chunk):
-            withheld, call.withheld, call.on_trial = call.withheld, [], False
-            for each in withheld:
-                keep_only_the_answer(each)
-            return b"".join(map(self._write, withheld))
-        return b""
-
-    def _write(self, chunk: Chunk) -> bytes:
-        self._began = True
-        self._remove_running_count(chunk)
-        chunk.awaits_report = self.plan.budget is not None or self.call.form is not None
-        if self.on_first_token and any(d.reasoning.strip() or d.text or d.tool_calls for d in chunk.deltas):
-            self.on_first_token(self)
-            self.on_first_token = None
-        out = self._writer.write(chunk)
-        if chunk.shape and not self.on_first_token:
-            self._run = self._shortcut.start(chunk, self._writer, self._watch)
-        return out
-
-    def _end_run(self) -> int:
-        """Returns the size of the text that it let through."""
-        run, self._run = self._run, None
-        if run is None:
-            return 0
-        self._shortcut.catch_up(run, self._watch)
-        return sum(map(len, run.tokens))
-
-    def _remove_running_count(self, chunk: Chunk) -> None:
-        """Remove it if the client did not ask for it. After a cut, it would cover only the second call."""
-        running = self.plan.dialect.running_count
-        unwanted = running and (self.call.form or running.switch in self.plan.added)
-        if running and unwanted and chunk.deltas and not chunk.whole and running.container in chunk.body:
-            del chunk.body[running.container]
-            chunk.raw = None
-
-
-def _size_to_hold(chunk: Chunk, payload: bytes) -> int:
-    """Its text, or all of it but the usual envelope if that is more, as it is with logprobs."""
-    texts = (
-        len(d.reasoning)
-        + len(d.text)
-        + len(d.refusal)
-        + sum(len(c.id + c.name + c.arguments) for c in d.tool_calls)
-        for d in chunk.deltas
-    )
-    return max(sum(texts), len(payload) - _BYTES_AROUND_A_TOKEN)

@@ -4,7 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from proxy.core.codec import Json
-from proxy.core.events import Chunk
+from proxy.core.events import Chunk, CutReason
 from proxy.core.fields import count_at, drop
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.estimate import prompt_tokens
@@ -24,6 +24,16 @@ class Options:
 
     forms: Sequence[Form] = ()
     context: int | None = None  # its size in tokens, if a longer prompt would lose messages silently
+
+
+@dataclass(frozen=True, slots=True)
+class Handover:
+    """A cut: why it is made, and the thought that the answering call is given."""
+
+    reason: CutReason
+    thought: str
+    thought_tokens: int
+    last_words: str  # these end the thought, and the client does not see them
 
 
 def pause_before_second_call(plan: Plan, seconds_per_token: float) -> float:
@@ -51,7 +61,7 @@ def fits(plan: Plan, thought_tokens: int, context: int | None) -> bool:
     return prompt + thought_tokens + _ROOM_FOR_THE_FORM <= context
 
 
-def second_request(plan: Plan, form: Form, thought: str, style: Style, spent: int) -> Json:
+def second_request(plan: Plan, form: Form, cut: Handover, style: Style, spent: int) -> Json:
     """The planned request again, with the thought in it, no budget, and `spent` tokens off its cap."""
     dialect, body = plan.dialect, dict(plan.body)
     running_count = dialect.running_count and dialect.running_count.switch
@@ -62,7 +72,7 @@ def second_request(plan: Plan, form: Form, thought: str, style: Style, spent: in
         body |= {name: plan.cap - spent for name in CAP_FIELDS if body.get(name) is not None}
     if least := count_at(body, "min_tokens"):
         body["min_tokens"] = max(0, least - spent)
-    return form.request(body, thought + plan.policy.closing_line, style, dialect)
+    return form.request(body, cut.thought + cut.last_words, style, dialect)
 
 
 def stitch(chunk: Chunk, head: Json) -> None:
@@ -79,3 +89,12 @@ def keep_only_the_answer(chunk: Chunk) -> None:
     for delta in chunk.deltas:
         if type(delta.message.get("content")) is str:
             delta.message["content"] = delta.text
+
+
+def remove_running_count(chunk: Chunk, plan: Plan, *, is_first_call: bool) -> None:
+    """Remove it if the client did not ask for it. On a later call, it would cover only that call."""
+    running = plan.dialect.running_count
+    unwanted = running and (not is_first_call or running.switch in plan.added)
+    if running and unwanted and chunk.deltas and not chunk.whole and running.container in chunk.body:
+        del chunk.body[running.container]
+        chunk.raw = None

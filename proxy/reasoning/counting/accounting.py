@@ -1,57 +1,55 @@
 """Once the calls are over: the usage, where its count came from, and what became of the budget."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from proxy.core.codec import Json
 from proxy.core.events import BudgetOutcome, CountSource, Cut, Ending, Outcome, worst
 from proxy.core.fields import count_at
 from proxy.reasoning.call import Call
+from proxy.reasoning.continuing.continuation import Handover
 from proxy.reasoning.counting.usage import REASONING_TOKENS, ReasoningCount, across_cut, with_reasoning_tokens
 from proxy.reasoning.estimate import prompt_tokens, text_tokens
 from proxy.reasoning.planning.plan import Plan
-from proxy.reasoning.watching.rules import Decision
 from proxy.reasoning.watching.watch import Watch
+
+_Counted = tuple[Json | None, int, CountSource | None]  # a usage, its reasoning tokens, and their source
 
 
 class Account:
-    """`cut` is set if thinkgate stopped the first call, and `second` is the call that then answered."""
+    """`calls` are those that the reply is made of, and `cut` is set if thinkgate ended its thought."""
 
     def __init__(
         self,
         plan: Plan,
-        first: Call,
-        second: Call | None,
+        calls: Sequence[Call],
         watch: Watch,
-        cut: Decision | None,
+        cut: Handover | None,
         ending: Ending,
         upstream_id: str | None,
     ) -> None:
-        self._plan, self._first, self._second, self._watch = plan, first, second, watch
+        self._plan, self._calls, self._watch = plan, calls, watch
         self._cut, self._ending, self._upstream_id = cut, ending, upstream_id
-        self._counts = [ReasoningCount(call.reader, plan.dialect) for call in (first, second) if call]
-        self._reported = (second or first).reader.usage
-        self._before_cut = watch.usage_so_far() | (first.reader.usage or {}) if cut else {}
-        self._kept = cut.keep("".join(watch.thought.pieces)) if cut else ""
+        self._counts = [ReasoningCount(call.reader, plan.dialect) for call in calls]
+        self._last, self._reported = calls[-1], calls[-1].reader.usage
+        # These are the calls that thinkgate left. It is all of them if it ended the reply in mid-thought.
+        self._left = calls if cut and self._last.purpose == "thinking" else calls[:-1]
 
     def uncounted(self) -> list[str]:
         """The texts whose token counts `outcome` would like."""
-        if self._reported is None and not self._cut:
+        if self._reported is None and not self._left:
             return []
         texts = [text for count in self._counts for text in count.uncounted]
-        if self._second and "prompt_tokens" not in self._before_cut:
-            texts += filter(str.strip, (self._kept, self._plan.policy.closing_line))
+        if self._cut and self._last.form and "prompt_tokens" not in self._calls[0].usage_so_far:
+            texts += filter(str.strip, (self._cut.thought, self._cut.last_words))
         return list(dict.fromkeys(texts))
 
     def outcome(self, counted: Mapping[str, int]) -> Outcome:
-        source: CountSource | None
+        usage, tokens, source = self._of_several_calls(counted) if self._left else self._of_one_call(counted)
         if self._cut:
-            usage, tokens, source = self._across_cut(counted)
             cut: Cut | None = Cut("thinkgate", self._cut.reason)
         else:
-            tokens, source = self._counts[0].best(counted)
-            usage = self._counts[0].usage(tokens)
-            cut = Cut("backend", "budget") if self._was_cut_by_backend(tokens) else None
+            cut = Cut("backend", "budget") if not self._left and self._was_cut_by_backend(tokens) else None
         # With no reasoning there is nothing to supply, and with no usage nowhere to put it.
         if usage and (tokens or self._cut):
             usage = with_reasoning_tokens(usage, tokens)
@@ -66,30 +64,46 @@ class Account:
             cut=cut,
         )
 
-    def _across_cut(self, counted: Mapping[str, int]) -> tuple[Json | None, int, CountSource]:
-        watch, (first, *rest) = self._watch, self._counts
-        counts = [first.best(counted, watched=round(watch.thought.tokens))]
-        counts += [count.best(counted) for count in rest if count.texts]
-        tokens, before = sum(count for count, _ in counts), counts[0][0]
-        source = worst([source for _, source in counts], get_args(CountSource)) or "estimate"
-        spent = max(before, watch.spent) if count_at(self._before_cut, "completion_tokens") else before
+    def _of_one_call(self, counted: Mapping[str, int]) -> _Counted:
+        tokens, source = self._counts[0].best(counted)
+        return self._counts[0].usage(tokens), tokens, source
 
-        second = self._second
-        if second and second.form and (answering := rest[0].usage(tokens - before)):
-            line = self._plan.policy.closing_line
-            kept = counted.get(self._kept) or watch.tokens_in(self._kept)
-            replayed = kept + counted.get(line, text_tokens(line)) + second.form.added_tokens
-            return across_cut(self._before_cut, answering, spent, replayed), tokens, source
+    def _of_several_calls(self, counted: Mapping[str, int]) -> _Counted:
+        tokens, spent, sources = 0, 0, []
+        for call, count in zip(self._left, self._counts, strict=False):
+            reasoning, source = count.best(counted, watched=round(call.meter.tokens))
+            has_running_count = count_at(call.usage_so_far, "completion_tokens")
+            tokens += reasoning
+            spent += max(reasoning, call.spent) if has_running_count else reasoning
+            sources.append(source)
+
+        first, usage, seen = self._calls[0].usage_so_far, None, 0
+        if self._last not in self._left:
+            count = self._counts[-1]
+            reasoning, source = count.best(counted) if count.texts else (0, None)
+            tokens += reasoning
+            sources.append(source)
+            usage, seen = count.usage(reasoning), max(reasoning, self._last.reader.estimated_tokens())
+        source = worst([each for each in sources if each], get_args(CountSource)) or "estimate"
+        if usage:
+            return across_cut(first, usage, spent, self._replayed(counted) or spent), tokens, source
         if self._ending.status == "completed":
             return None, tokens, source  # this backend sends no usage at all
-        # thinkgate hung up before the backend could report what it had spent, so it says what it saw.
-        answered = second.reader.estimated_tokens() if second else 0
-        seen = {"prompt_tokens": prompt_tokens(self._plan.body), "completion_tokens": answered}
-        is_exact = "prompt_tokens" in self._before_cut and not answered
-        return across_cut(self._before_cut, seen, spent, 0), tokens, source if is_exact else "estimate"
+        # The last call ended before the backend could report what it had spent, so this is what was seen.
+        usage = {"prompt_tokens": prompt_tokens(self._plan.body), "completion_tokens": seen}
+        is_exact = "prompt_tokens" in first and not seen
+        return across_cut(first, usage, spent, 0), tokens, source if is_exact else "estimate"
+
+    def _replayed(self, counted: Mapping[str, int]) -> int:
+        """The tokens in an answering call's prompt that the first call's lacked."""
+        if not (self._cut and self._last.form):
+            return 0
+        thought = counted.get(self._cut.thought) or self._cut.thought_tokens
+        last_words = counted.get(self._cut.last_words, text_tokens(self._cut.last_words))
+        return thought + last_words + self._last.form.added_tokens
 
     def _was_cut_by_backend(self, tokens: int) -> bool:
-        plan, reader = self._plan, self._first.reader
+        plan, reader = self._plan, self._last.reader
         if not (plan.sends_budget and reader.has_answered):
             return False
         if not self._counts[0].texts:
@@ -104,16 +118,16 @@ class Account:
         return tokens * len(text) / sum(map(len, self._counts[0].texts))
 
     def _budget_outcome(self, tokens: int, cut: Cut | None) -> BudgetOutcome | None:
-        plan, texts = self._plan, self._counts[0].texts
-        last = (self._second or self._first).reader
+        plan, texts, last = self._plan, self._counts[0].texts, self._last.reader
         if plan.budget is None or (self._ending.error and not (cut or texts or last.has_answered)):
             return None
-        thought_again = self._second is not None and last.has_reasoned and not self._second.on_trial
+        thought_again = self._last.purpose == "answering" and last.has_reasoned
         if thought_again or (cut and last.has_tag_in_answer):
             return "overrun"
         spent = [self._share(text, tokens) - plan.tokens_of_closing_line(text) for text in texts]
         too_long = max(spent, default=tokens / plan.choices) > plan.budget + plan.policy.slack(plan.budget)
-        if too_long and not (self._cut and self._watch.exact and not self._watch.waived_budget):
+        was_cut_in_time = self._cut and self._calls[0].meter.exact and not self._watch.waived_budget
+        if too_long and not was_cut_in_time:
             return "overrun"
         return "cut" if self._cut else "within"
 

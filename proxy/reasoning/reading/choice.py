@@ -1,4 +1,4 @@
-"""The tally of one choice of a backend's reply."""
+"""What has come so far of one choice of a backend's reply."""
 
 from dataclasses import dataclass, field
 
@@ -41,7 +41,7 @@ class Choice:
         return any(not is_json(call.arguments or ("" if call is calls[-1] else "{}")) for call in calls)
 
     def kept_size(self, *, keeps_reply: bool) -> int:
-        """What it counts for against `max_held_bytes`. The text of a held reply is counted elsewhere."""
+        """What it counts for against `max_held_bytes`. A writer's copy of the text is charged apart."""
         if keeps_reply:
             return (self.thought.chunks + self.answer.chunks + self.tool_text.chunks) * _BYTES_PER_PIECE
         pieces = len(self.reasoning) + min(self.tool_text.chunks, MOST_KEPT)

@@ -1,4 +1,4 @@
-"""Reading one backend call: each JSON body becomes a Chunk, and a tally is kept."""
+"""Reading one backend call: each JSON body becomes a Chunk, and is added to its choice."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -67,14 +67,14 @@ class CallReader:
         """The tokens of a call that broke off before its usage. Each chunk is taken for one."""
         return sum(c.thought.chunks + c.answer.chunks + c.tool_text.chunks for c in self.choices.values())
 
-    def ending_the_thought(self, notice: str | None) -> Iterator[Chunk]:
+    def ending_the_thought(self, head: Json, notice: str | None) -> Iterator[Chunk]:
         """The chunks that mark a cut: the notice, and the closing tag of a block in the content."""
         index, choice = next(iter(self.choices.items()))
         if notice and (choice.reasoning_field or choice.closing.startswith(choice.splitter.tags.closing)):
             line = f"\n\n{notice}" if choice.reasoning else notice
-            yield own_chunk(self.head, index, {choice.reasoning_field or "content": line}, reasoning=line)
+            yield own_chunk(head, index, {choice.reasoning_field or "content": line}, reasoning=line)
         if choice.closing:
-            yield own_chunk(self.head, index, {"content": choice.closing})
+            yield own_chunk(head, index, {"content": choice.closing})
 
     def decode(self, body: Json, raw: bytes, whole: bool) -> Chunk:
         """Interpret the next body; `record` then counts it. Raises the error that it reports or is."""

@@ -1,4 +1,4 @@
-"""Starting and ending the runs of repeats.py, for one generation."""
+"""Starting and ending the runs of repeats.py, for one call."""
 
 from collections.abc import Callable
 
@@ -18,10 +18,17 @@ class Shortcut:
     """One call's runs. It soon gives up where frames differ in more than the token, as with logprobs."""
 
     def __init__(
-        self, reader: CallReader, running: RunningCount | None, longest_frame: int, clock: Callable[[], float]
+        self,
+        reader: CallReader,
+        watch: Watch,
+        running: RunningCount | None,
+        longest_frame: int,
+        clock: Callable[[], float],
     ) -> None:
-        self._reader, self._running = reader, running
+        self._reader, self._watch, self._running = reader, watch, running
         self._longest_frame, self._clock = longest_frame, clock
+        self.run: Run | None = None
+        self.uncharged = 0  # the size of the text that runs let through, until the call charges it
         self._empty_runs = 0
         self._count: tuple[str, int] | None = None  # the name and value of the latest shape's running count
 
@@ -46,35 +53,36 @@ class Shortcut:
         chunk.token_path, chunk.token = found
         chunk.shape = FrameShape.of(chunk.raw, *found, chunk.count_key)
 
-    def start(self, chunk: Chunk, writer: Writer, watch: Watch) -> Run | None:
-        """A run of frames like this chunk's, which has just been written."""
+    def start_run(self, chunk: Chunk, writer: Writer) -> None:
+        """Expect more frames like this chunk's, which has just been written."""
         count = self._count[1] if self._count and self._has_watched_count(chunk) else None
-        allowance = watch.allowance(chunk.deltas[0], count)
+        allowance = self._watch.allowance(chunk.deltas[0], count)
         if not chunk.shape or allowance.size < _SMALLEST_ALLOWANCE:
-            return None
+            return
         self._empty_runs += 1
-        if not (write := writer.repeater(chunk)):
-            return None
-        return Run(
-            chunk,
-            chunk.shape,
-            write,
-            allowance,
-            count=self._count,
-            tag_start=self._reader.tag_start(chunk),
-            longest_frame=self._longest_frame,
-            clock=self._clock,
-        )
+        if write := writer.repeater(chunk):
+            self.run = Run(
+                chunk,
+                chunk.shape,
+                write,
+                allowance,
+                count=self._count,
+                tag_start=self._reader.tag_start(chunk),
+                longest_frame=self._longest_frame,
+                clock=self._clock,
+            )
 
-    def catch_up(self, run: Run, watch: Watch) -> None:
-        """Tell the reader and the watch what a run has let through."""
-        if run.tokens:
+    def end_run(self) -> None:
+        """Tell the reader and the watch what the run has let through. The next frame goes the full way."""
+        run, self.run = self.run, None
+        if run and run.tokens:
             self._empty_runs = 0
+            self.uncharged += sum(map(len, run.tokens))
             first, delta = run.first, run.first.deltas[0]
             self._reader.record_run(delta, run.tokens, run.counts if first.count_key == "usage" else None)
-            if watch.rules:
+            if self._watch.rules:
                 counts = run.counts if self._has_watched_count(first) else None
-                watch.count_run(run.tokens if delta.reasoning else [], counts)
+                self._watch.count_run(run.tokens if delta.reasoning else [], counts)
 
     def _has_watched_count(self, chunk: Chunk) -> bool:
         """The watch believes only the running count that the dialect names."""
