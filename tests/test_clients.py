@@ -12,6 +12,7 @@ from proxy.config import memory
 from proxy.config.settings import Settings
 from proxy.server.gateway import Gateway
 from proxy.server.http import connections
+from proxy.server.runtime import drain
 from proxy.server.runtime.listener import bind, serving
 from tests.support.backend import Stream, forever
 from tests.support.wire import CHAT, DONE, HI, chunk, completion
@@ -219,6 +220,16 @@ async def test_a_client_that_is_still_there_at_the_drains_deadline_gets_its_endi
     gateway.drain.deadline.expire()
     await backend.hung_up.wait()
     assert b"shutting down" in await rest_of(reader) and await gateway.statuses() == [200]
+
+
+async def test_a_client_that_never_reads_its_ending_after_the_drain_is_no_499(serve, backend, monkeypatch):
+    monkeypatch.setattr(drain, "_TIME_TO_STORE_S", 0)
+    monkeypatch.setattr(drain, "_TIME_TO_SAY_SO_S", 0)
+    gateway = await serve()
+    _, writer = await stalled(gateway, backend)
+    await gateway.drain.run(0)
+    writer.transport.abort()  # as the exit of the process would
+    assert await gateway.statuses() == [503]
 
 
 async def test_a_request_id_that_thinkgate_makes_is_a_uuid(proxy, backend):

@@ -67,6 +67,13 @@ async def test_a_chain_continues_on_another_proxy_without_old_instructions(proxy
     assert contents(backend.seen[-1]) == ["one", "ok", "two", "ok", "three"]
 
 
+async def test_the_size_of_a_read_is_known_beforehand(url):
+    async with opened(store := store_at(url)):
+        await store.save("a", Entry(None, b"1" * 100, b"r" * 5), NOW)
+        await store.save("b", Entry("a", b"2" * 10, b"r"), NOW)
+        assert [await store.size(*asked) for asked in (("b", 1000), ("b", 0), ("c", 1000))] == [111, 11, 0]
+
+
 async def test_a_gap_in_a_chain_is_an_error_that_names_it(proxy):
     first = await respond(proxy)
     second = await respond(proxy, previous_response_id=first["id"])
