@@ -18,8 +18,9 @@ _OVERDRAFT = 1.125
 _BODIES_FOR_ONE_TURN = 8  # What a turn that is alone may hold, in bodies of the largest size.
 # The end of a Response repeats its text in four events, each of which is copied on its way out.
 _ENDING_FACTOR = 24
-_ECHO_FACTOR = 8
-_UNRESERVED_BYTES = 4 * 1024 * 1024  # Turns end one at a time, so the headroom's margin covers this much.
+_ECHO_FACTOR = 8  # The same goes for the fields of the request that a Response repeats.
+_KEPT_FACTOR = 8  # A kept thought is joined and sent again, and an unfinished event is parsed.
+_UNRESERVED_BYTES = 4 * 1024 * 1024  # An ending this small fits in the headroom's margin.
 
 
 class Evictable(Protocol):
@@ -89,10 +90,12 @@ class Charges:
         self.before_translating()
 
     def before_translating(self) -> None:
+        """Raises a 503 unless the request's peak fits now."""
         if self._peak and not self._headroom.admits(self._peak):
             self.evict_for(self._peak)
 
     def before_sending(self) -> None:
+        """Encoding a request takes at most half of its peak."""
         if self._peak and not self._headroom.allows(self._peak // 2):
             raise no_room()
 
@@ -101,23 +104,28 @@ class Charges:
         return self._peak // 2 + min(self._at_end, _UNRESERVED_BYTES)
 
     def echo(self, size: int) -> None:
-        """Count the part of a request that its Response repeats."""
+        """Count the part of a request that its Response repeats, both as it opens and as it ends."""
+        each_time = size * _ECHO_FACTOR
+        if 2 * each_time > self._headroom.most:
+            raise _never_fits(self._headroom.most)
         self.request(size)
-        self._reserve(size * _ECHO_FACTOR)
+        self._reserve(each_time)
+        if not self._headroom.admits(each_time):
+            self.evict_for(each_time)
 
     def running(self, size: int) -> None:
         """Count more of what a running reply keeps. Raises a 503 if there is no room."""
-        self._reserve(size * _ENDING_FACTOR)
+        self._reserve(size * _KEPT_FACTOR)
         self._take(size, self._limit * _OVERDRAFT)
 
     def evict_for(self, size: int) -> None:
-        """Raises a 503 if giving up what is evictable does not make the room."""
+        """Evict to make room for `size` bytes. Raises a 503 if that is not enough."""
         self._worker.trim_to(self._worker.total - size)
         if not self._headroom.admits(size):
             raise no_room()
 
     def _reserve(self, size: int) -> None:
-        """A reply that fails for lack of room must still be able to say so."""
+        """Set memory aside for the reply's ending, which must be sent even when memory is full."""
         self._at_end += size
         if (more := self._at_end - _UNRESERVED_BYTES - self._reserved) > 0:
             if not self._headroom.allows(more):
@@ -126,7 +134,7 @@ class Charges:
             self._headroom.reserved += more
 
     def _take(self, size: int, room: float) -> None:
-        """A turn that is alone may pass the limit, or it could never run."""
+        """Count against `max_held_bytes`. A turn that is alone may pass it, or it could never run."""
         worker = self._worker
         needed = worker.total - worker.evictable
         if needed + size > room and needed > self._own:
@@ -143,6 +151,11 @@ class Charges:
             raise bad_gateway(f"The backend's reply is larger than {self._most_reply} bytes.")
         self._reserve(size * _ENDING_FACTOR)
         self._take(size * _REPLY_FACTOR, self._limit * _OVERDRAFT)
+
+    def ending_is_made(self) -> None:
+        """The ending now shows in the measured memory, so its reservation would count it twice."""
+        self._headroom.reserved -= self._reserved
+        self._reserved = 0
 
     def release(self) -> None:
         self._worker.total -= self._own

@@ -172,6 +172,7 @@ class Turn(ABC):
         finally:
             if beating:
                 beating.stop()
+        self.charges.ending_is_made()
         await outlet.finish(last)
 
     async def _outcome_of(

@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import re
 import signal
 import socket
 import subprocess
@@ -9,6 +10,7 @@ import sys
 import time
 import urllib.error
 import urllib.request
+from pathlib import Path
 
 THINKGATE = [sys.executable, "-m", "proxy"]
 
@@ -26,6 +28,12 @@ def status_of(url):
         return error.code
     except OSError:
         return None
+
+
+def peak_mib(pid):
+    """A process's largest resident size so far. Linux keeps it, so none is missed between two readings."""
+    found = re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{pid}/status").read_text())
+    return int(found[1]) // 1024 if found else 0
 
 
 def wait_until(condition, what, seconds=60):
