@@ -112,7 +112,7 @@ def _unknown(name: str, known: Iterable[str]) -> str:
 
 
 def _explain(error: ValidationError, origins: Mapping[str, str]) -> str:
-    # A misspelt key also shows as a missing one, and the misspelling is the news.
+    # A misspelt key is reported as both unknown and missing. The first is the more useful.
     problem = min(error.errors(include_input=False), key=lambda each: each["type"] != "extra_forbidden")
     reason = "not a setting" if problem["type"] == "extra_forbidden" else problem["msg"]
     if problem["type"] in ("model_type", "dict_type"):

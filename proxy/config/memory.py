@@ -14,11 +14,11 @@ _LEAST_WORKER_BYTES = 112 * MIB
 
 @dataclass(frozen=True, slots=True)
 class _Rule:
-    """A worker's room is its memory beyond that of an idle process."""
+    """How one limit follows from a worker's room, which is its memory beyond that of an idle process."""
 
     default: int  # with no `max_memory`, and the most that follows from one
     room_for_each: float  # the bytes of room that are allowed for each unit of the limit
-    least_room_for_each: float = 1  # a value set by hand cannot fit if it leaves less
+    least_room_for_each: float = 1  # with less than this for each unit, a value set by hand cannot fit
 
     def within(self, room: int | None) -> int:
         return self.default if room is None else min(self.default, int(room / self.room_for_each))
@@ -42,7 +42,7 @@ class MemoryLimits:
     connections: int
     sockets: int
     head_bytes: int  # for each of: unfinished heads, pipelined requests, and heads that connections keep
-    resident_bytes: int | None  # None if no bound is promised
+    resident_bytes: int | None  # the worker's share of `max_memory`, or None if no bound is promised
     is_too_small: bool
     misfits: list[str]  # the settings that were set by hand and cannot fit
 

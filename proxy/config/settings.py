@@ -171,7 +171,7 @@ class UpstreamSettings(UpstreamOptions, _WithKey):
         return matches_model(self.models, model)
 
     def takes_all_of(self, pattern: str) -> bool:
-        """Whether it serves every name that a later upstream's pattern matches."""
+        """Whether this upstream serves every model that `pattern` matches."""
         if not re.search(r"[*?[]", pattern):
             return self.serves(pattern)
         return any(
@@ -273,7 +273,7 @@ class Settings(BaseSettings, UpstreamOptions):
         return self.fit_to_memory()
 
     def fit_to_memory(self) -> Self:
-        """Set the limits that follow from `max_memory`. They do not then count as set by hand."""
+        """Set the limits that follow from `max_memory`, without marking them as set by hand."""
         self.__dict__.update(self.memory_limits().settings)
         return self
 

@@ -10,7 +10,7 @@ from proxy.core.errors import bad_request
 
 Json = dict[str, Any]
 
-# With every digit as 0 and everything that can precede a number as a comma, one search finds a long one.
+# This maps each digit to 0, and what can precede a number to a comma. One search then finds a long integer.
 _SHAPE_OF_NUMBERS = bytes.maketrans(b"123456789:[", b"000000000,,")
 _LONG_INTEGER = b"," + b"0" * 19
 
@@ -37,7 +37,7 @@ def dumps(value: Any) -> bytes:
 
 
 def dumps_for_backend(value: Any) -> bytes:
-    """With U+FFFD for each half of an emoji, which backends' parsers and tokenizers refuse."""
+    """Like `dumps`, but half an emoji becomes U+FFFD, since backends refuse it."""
     try:
         return orjson.dumps(value)
     except orjson.JSONEncodeError:
@@ -46,7 +46,7 @@ def dumps_for_backend(value: Any) -> bytes:
 
 
 def object_in(data: bytes | str) -> Json | None:
-    """The JSON object in `data`, if that is one."""
+    """`data` as a JSON object, or None if it is anything else."""
     try:
         value = loads(data)
     except ValueError:
@@ -57,7 +57,7 @@ def object_in(data: bytes | str) -> Json | None:
 def read_request(
     raw: bytes, *, check_integers: bool = True, before_lenient: Callable[[], None] = lambda: None
 ) -> tuple[Json, bytes]:
-    """A client's body, and bytes that say the same and that a backend can parse.
+    """A client's body, parsed, and its bytes, encoded again if a backend could not parse the original.
 
     A caller that has already ruled out long integers can turn `check_integers` off.
     `before_lenient` is called before the standard library is used, which takes far more memory.

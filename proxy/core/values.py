@@ -4,9 +4,9 @@ from typing import Any
 
 MOST_VALUES = 1_000_000
 
-_BYTES_PER_VALUE = 128  # half of what the costliest takes: an object with one key that no other has
+_BYTES_PER_VALUE = 128  # a typical value; an object with a key of its own takes twice this
 _WIDE_TEXT_FACTOR = 3  # one emoji makes Python keep a whole string at four bytes a character
-# At its peak a body is there as the parser's copy, its values, their translation and the backend's bytes.
+# At its peak a body exists four times: the parser's copy, the values, their translation, and encoded again.
 _PEAK_FACTOR, _PEAK_FACTOR_IF_WIDE = 4, 7
 _PEAK_BYTES_PER_VALUE = 320
 _COUNTED_AT_ONCE_BYTES = 64 * 1024  # splitting at quotes can take forty times the size of the text

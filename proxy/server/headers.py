@@ -39,7 +39,7 @@ def size_of(raw_headers: Iterable[tuple[bytes, bytes]]) -> int:
 
 
 def memory_beyond_the_usual(raw_headers: Sequence[tuple[bytes, bytes]]) -> int:
-    """What a large head takes, beyond the allowance of any connection. Each header is kept in three forms."""
+    """How much more memory these headers take than usual ones. aiohttp keeps three copies of each."""
     return max(0, 3 * size_of(raw_headers) + _BYTES_PER_HEADER * len(raw_headers) - _USUAL_HEAD_BYTES)
 
 

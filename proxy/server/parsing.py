@@ -23,7 +23,7 @@ _OVERLAP_BYTES = 32  # so that a number or an escape at the end of a slice is se
 
 
 async def parse_request(raw: bytes, settings: Settings, charges: Charges) -> tuple[Json, bytes]:
-    """The body, and bytes that say the same. `charges` already counts the size of `raw`."""
+    """The parsed body, and its bytes as a backend can read them. `charges` already counts `raw`."""
     if is_long := len(raw) >= _LONG_BYTES:
         values, is_wide, has_long_integer = await _scan_in_slices(raw)
         charges.expect(peak := peak_cost(len(raw), values, is_wide))

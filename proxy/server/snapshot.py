@@ -23,7 +23,7 @@ class Target:
     upstream: Upstream
     policy: BudgetPolicy
     model: str  # the backend's name for it
-    shown_model: str | None  # the client's, if that is another
+    shown_model: str | None  # the client's name for it, if that differs
     is_guarded: bool  # the key may use only some models
 
     def addressed(self, body: Json) -> Json:
@@ -43,7 +43,7 @@ class Snapshot:
         self.router = Router()
         self._policies: dict[tuple[Upstream, ClientKey | None, str | None], BudgetPolicy] = {}
         self._turns = 0
-        self._unused: asyncio.Event | None = None  # made when it is replaced
+        self._unused: asyncio.Event | None = None  # made when a reload replaces this snapshot
 
     def enter(self) -> None:
         self._turns += 1

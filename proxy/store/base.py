@@ -50,7 +50,7 @@ class Store(Protocol):
         """(previous, items) from this entry backwards, until a gap or until the items pass `most_bytes`."""
 
     async def size(self, key: str, most_bytes: int) -> int:
-        """No less than `chain` would read. With a `most_bytes` of 0, no less than `load` would."""
+        """An upper bound on the bytes that `chain` reads, or with `most_bytes` 0, that `load` reads."""
 
     async def delete(self, key: str, now: float) -> bool: ...
 

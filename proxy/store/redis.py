@@ -77,7 +77,7 @@ _SCRIPTS = {
         end
         return size""",
     "delete": "if exists(key) then remove(key) return 1 end",
-    # The mark stops a save that is still on its way.
+    # This also leaves a mark, so that a save that reaches Redis late is ignored.
     "retract": """
         for at = 2, #ARGV do
             redis.call('SET', 'thinkgate:retracted:' .. ARGV[at], 1, 'EX', 3600)

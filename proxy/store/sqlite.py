@@ -25,7 +25,7 @@ _SCHEMA = (
     "CREATE TRIGGER shrink AFTER DELETE ON responses BEGIN UPDATE totals SET size = size - old.size; END",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
-# The walk carries no items, so SQLite makes no copies of them.
+# This finds a chain's rows without selecting their items, which SQLite would copy at each step.
 _WALK = """
     WITH RECURSIVE chain (id, previous, total) AS (
         SELECT rowid, previous, length(items) FROM responses WHERE key = :key AND created > :oldest
@@ -61,7 +61,7 @@ class SqliteStore:
         self._thread.shutdown()
 
     async def save(self, key: str, entry: Entry, now: float) -> None:
-        # The first to take this decides: the thread, to commit, or the caller, to give up.
+        # The thread takes this lock to commit, and the caller takes it to give up. Only one can succeed.
         decision = threading.Lock()
 
         def insert() -> None:
@@ -122,7 +122,7 @@ class SqliteStore:
             return await asyncio.get_running_loop().run_in_executor(self._thread, work)
         except (sqlite3.Error, OSError) as error:
             cause = str(error)
-        # Raised out here, it has no traceback from the thread, which would keep the entry in memory.
+        # This is outside the `except`, since the thread's traceback would keep the entry in memory.
         raise StoreError(cause)
 
     def _connect(self) -> None:

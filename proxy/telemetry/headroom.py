@@ -2,11 +2,11 @@
 
 Counting alone cannot keep that bound, since buffers, libraries and the allocator all keep memory that no
 request knows of. So the process's resident size is measured, and whatever is about to allocate much asks
-first. There are three ceilings, so that the cheapest thing to lose is refused first:
+first. There are three ceilings, each above the last, so that new work is refused before running work:
 
-    admits   new requests, which get a 503
-    allows   running replies, which end as failed
-    spares   what a connection needs to say so, or it is closed
+    admits   is for a new request, which otherwise gets a 503
+    allows   is for a running reply, which otherwise ends as failed
+    spares   is for sending that 503 or that ending, and otherwise the connection is closed
 """
 
 import contextlib
@@ -24,7 +24,7 @@ from proxy.core.errors import ApiError
 
 _LEAST_MARGIN_BYTES = 12 * MIB
 _MEASURE_EVERY_BYTES = 2 * MIB
-_REST_FACTOR = 8  # after freeing memory, wait this many times as long as that took
+_REST_FACTOR = 8  # each way of freeing memory then rests for this many times as long as it took
 
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
@@ -48,7 +48,10 @@ def no_room() -> ApiError:
 
 
 class Headroom:
-    """Each question is about bytes that will be allocated at once. What comes later must be reserved."""
+    """Ask just before allocating. Memory that will be allocated only later is added to `reserved`.
+
+    Measuring costs a system call, so it is done once for every few megabytes that are asked for.
+    """
 
     def __init__(self, limit: int | None) -> None:
         self.is_bounded = limit is not None
@@ -86,6 +89,7 @@ class Headroom:
             self.reserved -= size
 
     def _fits(self, size: int, ceiling: int) -> bool:
+        """Before it refuses, it frees what it can: first by a trim, then by a garbage collection."""
         if not self.is_bounded:
             self._unmeasured = sys.maxsize
             return True

@@ -33,6 +33,7 @@ def check_length(size: int | None, settings: Settings) -> None:
 
 
 def _check_whole(request: web.Request) -> None:
+    """Raises a 503 if the connection had to discard part of the body."""
     if type(protocol := request.protocol) is Connection and protocol.has_dropped_a_body:
         raise no_room()
 

@@ -22,7 +22,7 @@ from proxy.telemetry.logs import log
 _FILES_FOR_OTHER_USES = 64
 _LARGE_READ_BYTES = 16 * 1024
 _COPIES_OF_A_READ = 4
-_MOST_KEPT_BYTES_IF_EMBEDDED = 48 * 1024  # there the connections are the host's, and cannot be counted
+_MOST_KEPT_BYTES_IF_EMBEDDED = 48 * 1024  # a program that embeds thinkgate owns the connections
 _BYTES_OF_A_CONNECTION = 16 * 1024
 
 
@@ -43,9 +43,9 @@ class Connections:
         self._most = min(limits.connections, max(1, (files - _FILES_FOR_OTHER_USES) // 2))
         self._most_head_bytes = limits.head_bytes
         self._open: dict[Connection, None] = {}
-        self._asking: dict[Connection, tuple[asyncio.TimerHandle, int]] = {}  # with the bytes of its head
+        self._asking: dict[Connection, tuple[asyncio.TimerHandle, int]] = {}  # a timer, and bytes so far
         self._pipelined: dict[Connection, int] = {}  # the bytes that wait behind a running request
-        self._kept: dict[Connection, int] = {}  # the memory of a large head, which stays after its reply
+        self._kept: dict[Connection, int] = {}  # the memory of the last head, which aiohttp keeps while idle
         self._head_bytes = self._pipelined_bytes = self._kept_bytes = 0
 
     def add(self, connection: "Connection") -> None:
@@ -80,7 +80,7 @@ class Connections:
         return size
 
     def expect_head(self, connection: "Connection", received: int) -> None:
-        """Start the clock on a request's head, unless it is running, and count these bytes of it."""
+        """Count more bytes of an unfinished head. The first call starts its `header_timeout`."""
         timer, size = self._asking.get(connection, (None, 0))
         if timer is None:
             timeout = self.gateway.settings.header_timeout
@@ -117,7 +117,7 @@ class Connection(web.RequestHandler):
         super().__init__(manager, loop=asyncio.get_running_loop(), **options)
         self._all = connections
         self._latest_body: StreamReader | None = None
-        self.has_dropped_a_body = False  # for lack of memory, so whoever reads one must refuse it
+        self.has_dropped_a_body = False  # memory was short, so the request must get a 503
 
     @property
     def is_idle(self) -> bool:
@@ -214,7 +214,7 @@ class Connection(web.RequestHandler):
         content = request.content
         if not content.at_eof() and content.is_eof() and not content.exception():
             content.read_nowait()  # An idle connection would keep a body that nobody read.
-        # The last request in line is now counted as any other, or as an unfinished head.
+        # Nothing waits in line any more. What is left is a running request or an unfinished head.
         if len(self._messages) <= 1 and (size := self._all.forget_pipelined(self)) and not self._messages:
             self._all.expect_head(self, size)
         return finished
@@ -229,7 +229,7 @@ def _as_json(error: ApiError) -> web.Response:
 
 
 def may_keep_head(request: web.Request, size: int) -> bool:
-    """Whether its connection may stay open, and so keep `size` bytes more than usual for the head."""
+    """Whether the connection may stay open, given that it will keep `size` bytes for these headers."""
     if isinstance(request.protocol, Connection):
         return request.protocol.may_keep_head(size)
     return size <= _MOST_KEPT_BYTES_IF_EMBEDDED

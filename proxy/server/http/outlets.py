@@ -22,7 +22,8 @@ EVENT_STREAM = {
     "X-Accel-Buffering": "no",  # or nginx holds the tokens back
 }
 
-LARGE_WRITE_BYTES = 16 * 1024  # A client that does not read leaves it in memory, so it must ask for room.
+# A write stays in memory until the client reads it, so one larger than this asks for room first.
+LARGE_WRITE_BYTES = 16 * 1024
 
 _CHECKS_PER_TIMEOUT = 4
 
@@ -182,7 +183,7 @@ class StreamOutlet:
             self._protocol.transport.close()
 
     def _has_room_for(self, data: bytes) -> bool:
-        """If there is none, the connection is closed, since the stream would have a gap."""
+        """With no room, it closes the connection: skipping the write would leave a gap in the stream."""
         if not (has_room := self._headroom.spares(len(data))):
             self._record.end_with(no_room())
             self._abort()

@@ -32,7 +32,7 @@ class HttpTurn(Turn):
             return await read_encoded(self.request, self.settings, self.charges)
 
     async def parse(self, encoded: bytes) -> tuple[Json, bytes]:
-        """The body's JSON, and plain bytes that say the same."""
+        """The parsed body, and its bytes after decompression."""
         raw = await decode(encoded, self.request, self.settings, self.charges)
         return await parse_request(raw, self.settings, self.charges)
 

@@ -29,7 +29,7 @@ async def chat(turn: HttpTurn) -> None:
         heartbeat = writer.heartbeat
     else:
         writer, heartbeat = ChatFold(fields.hides_reasoning, target.shown_model), None
-    # The client's own bytes save encoding a request that needs no change. Otherwise they only take room.
+    # The client's bytes are sent as they are if nothing changes the request. Otherwise, free them now.
     if request is not body or (len(raw) > _LARGE_BODY_BYTES and pipeline.plan(request).body != request):
         raw = None
     await turn.deliver(lambda outlet: pipeline.run(request, writer, outlet, raw), writer.finish, heartbeat)
@@ -53,7 +53,7 @@ async def batch(turn: HttpTurn) -> None:
         if outcome.ending.error:
             turn.record.outcome = outcome
             raise outcome.ending.error
-        slots.release()  # not after a failure, or the next would start before it is cancelled
+        slots.release()  # only on success: a failure cancels the batch, so no more should start
         return fold.completion(outcome), outcome
 
     answers = [asyncio.create_task(answer(messages)) for messages in conversations]

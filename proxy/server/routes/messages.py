@@ -125,7 +125,7 @@ async def _should_relay(turn: HttpTurn, target: Target, body: Json) -> bool:
         return True
     if target.policy.has_rules or target.policy.sets_budget(effort_in(body), has_cap=True):
         return False
-    # Counts go the way that messages go. A missing count says nothing about messages.
+    # count_tokens is relayed only if /v1/messages is. A backend may lack the first and have the second.
     if not is_open or upstream.lacks(MESSAGES) or upstream.lacks(path):
         return False
     with turn.deadline:

@@ -42,7 +42,7 @@ class Socket:
         self._shared, self._wire, self._drain = shared, shared.wire, shared.gateway.drain
         self._lanes: dict[str | None, _Lane] = {}
         self._opened_at = time.monotonic()
-        self._is_too_old = False  # A turn has been told so.
+        self._is_too_old = False  # A turn has been refused because of the socket's age.
 
     async def serve(self) -> None:
         """Returns when the socket has closed. Whatever it was running is stopped."""

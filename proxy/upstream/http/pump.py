@@ -16,7 +16,7 @@ from proxy.core.errors import ApiError, bad_gateway
 from proxy.telemetry.headroom import headroom_under, no_room
 
 _LF = ord("\n")
-_LONGEST_FAST_READ_BYTES = 2048  # a longer one must ask for room
+_LONGEST_FAST_READ_BYTES = 2048  # a longer read takes the slow path, which asks for room
 _COPIES_OF_A_READ = 3
 
 

@@ -93,7 +93,7 @@ class Responder:
         self._is_warm_up = is_warm_up
         self._id = turn.record.response_id = new_response_id()
         fields = question.fields
-        # A later turn that continues this one gets these two, and the output.
+        # These two and the output are the history of a turn that continues this one.
         self._previous, self._items = fields.previous_response_id, question.items
         response = new_response(self._id, int(time.time()), question.body, fields, question.may_be_stored)
         turn.charges.echo(len(dumps(response)))
@@ -129,7 +129,7 @@ class Responder:
             return summarised
         self._writer.lead_with(item := compaction_item(self._id, content))
         chat, _ = translate(question.body, question.fields, view, [item], pipeline.dialect)
-        self._turn.record.upstream_id = None  # The log names the call that answers.
+        self._turn.record.upstream_id = None  # Log the answer's id, and not the summary's.
         answered = await pipeline.run(chat, self._writer, outlet)
         return replace(answered, usage=add_usage(summarised.usage, answered.usage))
 

@@ -23,7 +23,7 @@ class _Kept:
     previous: str | None
     turn: bytes
     size: int
-    may_be_continued: bool = True  # If not, it is still the past of the responses that did continue it.
+    may_be_continued: bool = True  # If not, it is kept only as the history of later responses.
 
     def discard(self) -> None:
         self.owner.remove(self)
