@@ -1,11 +1,10 @@
-"""The peak resident memory of one worker with default limits, under each of the worst mixes of requests.
+"""The peak resident memory of one worker under `max_memory`, with each of the worst mixes of requests.
 
-It exits with 1 if a mix passes the chart's memory limit, or does not go as it was meant to. It needs Linux.
+It exits with 1 if a mix passes `max_memory`, or does not go as it was meant to. It needs Linux.
 """
 
 import argparse
 import asyncio
-import re
 import resource
 import signal
 import tempfile
@@ -15,75 +14,51 @@ from pathlib import Path
 import aiohttp
 import psutil
 import uvloop
-import yaml
 
-from tests.support.process import status_of, thinkgate
+from tests.support.process import peak_mib, status_of, thinkgate
 from tools.memory.backend import serving
 from tools.memory.clients import Clients
-from tools.memory.mixes import MIB, MIXES
+from tools.memory.mixes import MAX_MEMORY_MIB, MIXES
 
-CHART_VALUES = Path(__file__).parents[2] / "deploy/helm/thinkgate/values.yaml"
 PATIENCE_S = 400
+KILL_AT_MIB = 2 * MAX_MEMORY_MIB  # so that a broken bound cannot take the machine down
 
 
-def chart_limit():
-    limit = yaml.safe_load(CHART_VALUES.read_text())["resources"]["limits"]["memory"]
-    return int(limit[:-2]) * {"Mi": 1, "Gi": 1024}[limit[-2:]]
+async def kill_if_runaway(process):
+    while peak_mib(process.pid) < KILL_AT_MIB:
+        await asyncio.sleep(0.05)
+    process.kill()
 
 
-class Gauge:
-    """Follows a process's peak, and kills it past the limit, as a container's runtime would."""
-
-    def __init__(self, process, limit):
-        self._process, self._limit = process, limit
-        self.peak = 0
-
-    def read(self):
-        """The kernel keeps the peak, so none is missed between two readings."""
-        if found := re.search(r"VmHWM:\s*(\d+)", Path(f"/proc/{self._process.pid}/status").read_text()):
-            self.peak = int(found[1]) // 1024
-        if self.peak > self._limit:
-            self._process.kill()
-
-    async def follow(self):
-        while self.peak <= self._limit:
-            self.read()
-            await asyncio.sleep(0.05)
-
-
-async def measure(name, options, folder):
+async def measure(name, folder):
     """The peak in MiB, the clients' statuses, and what went wrong, if anything."""
     run, expected, is_narrow = MIXES[name]
-    log, fault = folder / "log", None
+    log, store, fault = folder / "log", f"sqlite:///{folder}/store.db", None
     async with serving(is_narrow) as backend:
-        with thinkgate("--upstream", backend, store=f"sqlite:///{folder}/store.db", log=log) as proxy:
-            if options.rlimit:
-                resource.prlimit(proxy.pid, resource.RLIMIT_DATA, (options.rlimit * MIB,) * 2)
-            clients, gauge = Clients(proxy, is_narrow), Gauge(proxy, options.limit)
-            following = asyncio.create_task(gauge.follow())
+        flags = ("--upstream", backend, "--max-memory", f"{MAX_MEMORY_MIB}MiB")
+        with thinkgate(*flags, store=store, log=log) as proxy:
+            clients, watching = Clients(proxy, is_narrow), asyncio.create_task(kill_if_runaway(proxy))
             try:
                 await asyncio.wait_for(run(clients), PATIENCE_S)
             except (OSError, aiohttp.ClientError, psutil.Error) as error:
                 fault = f"the mix broke off: {error!r}"
             statuses = clients.statuses()
+            peak = KILL_AT_MIB if watching.done() else peak_mib(proxy.pid)
+            watching.cancel()
+            await clients.close()
             is_healthy = await asyncio.to_thread(status_of, f"{proxy.url}/healthz") == 200
-            following.cancel()
-            gauge.read()
-        await clients.close()
-    if gauge.peak > options.limit:
-        fault = "killed past the limit"
+    if peak > MAX_MEMORY_MIB:
+        fault = "it passed max_memory"
     elif not is_healthy or "Traceback" in log.read_text():
         fault = f"the worker failed: {log.read_text()[-300:]}"
     elif missing := expected - set(statuses):
         fault = fault or f"no client got {sorted(missing)}"
-    return gauge.peak, statuses, fault
+    return peak, statuses, fault
 
 
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("mixes", nargs="*", metavar="MIX", help=f"some of: {', '.join(MIXES)}")
-    parser.add_argument("--limit", type=int, default=chart_limit(), help="MiB of resident memory")
-    parser.add_argument("--rlimit", type=int, help="MiB of RLIMIT_DATA, which counts untouched pages too")
     options = parser.parse_args()
     if unknown := set(options.mixes) - set(MIXES):
         parser.error(f"there is no mix {sorted(unknown)}")
@@ -94,7 +69,7 @@ def main():
     for name in options.mixes or MIXES:
         start = time.monotonic()
         with tempfile.TemporaryDirectory() as folder:
-            peak, statuses, fault = uvloop.run(measure(name, options, Path(folder)))
+            peak, statuses, fault = uvloop.run(measure(name, Path(folder)))
         faults += bool(fault)
         figures = f"{name:26}{peak:6} MiB {time.monotonic() - start:4.0f} s  {dict(statuses)}"
         print(figures, f"FAILED: {fault}" if fault else "", flush=True)

@@ -1,4 +1,4 @@
-"""The mixes of requests. Each tries to make a worker hold far more than it counts."""
+"""The mixes of requests. Each tries to make a worker take more than `max_memory`."""
 
 import gzip
 import json
@@ -8,8 +8,9 @@ from tools.memory.clients import head, on_socket, post
 
 MESSAGES = "/v1/messages"
 MIB = 2**20
-LARGE = 63 * MIB
-STREAMS = 4000
+MAX_MEMORY_MIB = 256
+LARGE = 15 * MIB  # nearly the `max_body_bytes` that follows from it
+STREAMS = 1200  # nearly its `max_requests`
 MIXES = {}
 
 
@@ -49,7 +50,7 @@ def nested_objects(values):
 
 def costliest_to_parse():
     """Half an emoji sends a body through the standard library's parser, and a whole one makes it wide."""
-    return post(CHAT, chat(text(start="\ud83d @")).replace(b"@", "🌍".encode()))
+    return post(CHAT, chat(text(LARGE // 4, "\ud83d @")).replace(b"@", "🌍".encode()))
 
 
 @mix("200")
@@ -75,7 +76,7 @@ async def compressed_bodies(clients):
 
 @mix("waiting", "503")
 async def wide_text(clients):
-    await clients.fill(post(CHAT, chat(text(21 * MIB, "🌍"), thinking_budget=9)))
+    await clients.fill(post(CHAT, chat(text(LARGE // 3, "🌍"), thinking_budget=9)))
 
 
 @mix("waiting", "503")
@@ -85,24 +86,26 @@ async def half_an_emoji(clients):
 
 @mix("waiting", "503")
 async def a_million_values(clients):
-    await clients.fill(post(CHAT, chat(extra=nested_objects(990_000), thinking_budget=9)))
+    await clients.fill(post(CHAT, chat(extra=nested_objects(300_000), thinking_budget=9)))
 
 
 @mix("waiting", "503")
 async def responses_items(clients):
-    await clients.fill(post(RESPONSES, body(input=[{"role": "user", "content": "ab"}] * 330_000)))
+    await clients.fill(post(RESPONSES, body(input=[{"role": "user", "content": "ab"}] * 100_000)))
 
 
 @mix("200", "503")
 async def responses_echo(clients):
     """A Response repeats its instructions in three events, and in the store."""
-    await clients.fill(post(RESPONSES, body(input="hi", instructions=text(), stream=True), "finished"))
+    await clients.fill(
+        post(RESPONSES, body(input="hi", instructions=text(LARGE // 2), stream=True), "finished")
+    )
 
 
 @mix("waiting", "503")
 async def responses_wide_parts(clients):
     """Parts are joined into one string, which the one emoji makes wide."""
-    parts = [{"type": "input_text", "text": each} for each in ("🌍", text(21 * MIB))]
+    parts = [{"type": "input_text", "text": each} for each in ("🌍", text(LARGE // 3))]
     await clients.fill(post(RESPONSES, body(input=[{"role": "user", "content": parts}], instructions="a")))
 
 
@@ -117,7 +120,7 @@ async def messages_tool_input(clients):
 
 @mix("200", "503")
 async def stored_responses(clients):
-    stored = await clients.answered(RESPONSES, body(input="hi", instructions=text()))
+    stored = await clients.answered(RESPONSES, body(input="hi", instructions=text(LARGE // 2)))
     await clients.send([head(f"{RESPONSES}/{stored['id']}", 0, "GET")], 20)
 
 
@@ -125,7 +128,7 @@ async def stored_responses(clients):
 async def stored_chains(clients):
     last = None
     for _ in range(6):
-        last = (await clients.answered(RESPONSES, body(input=text(10 * MIB), previous_response_id=last)))[
+        last = (await clients.answered(RESPONSES, body(input=text(LARGE // 6), previous_response_id=last)))[
             "id"
         ]
     await clients.send(post(RESPONSES, body(input="hi", previous_response_id=last)), 20)
@@ -135,19 +138,19 @@ async def stored_chains(clients):
 async def stored_references(clients):
     """Each small reference becomes a copy of a stored item."""
     stored = await clients.answered(RESPONSES, body(input="hi"), f"finished {MIB} 1")
-    references = [{"type": "item_reference", "id": stored["output"][0]["id"]}] * 60
+    references = [{"type": "item_reference", "id": stored["output"][0]["id"]}] * 10
     await clients.fill(post(RESPONSES, body(input=references)), most=60)
 
 
 @mix("200", "503")
 async def whole_replies(clients):
-    await clients.fill(post(RESPONSES, body(input="hi"), f"whole {LARGE} 1"))
+    await clients.fill(post(RESPONSES, body(input="hi"), f"whole {LARGE // 3} 1"))
 
 
 @mix("200")
 async def wide_streamed_responses(clients):
     """The ending of a Response repeats its whole text in four events."""
-    await clients.fill(post(RESPONSES, body(input="hi"), "wide 100000 600"), most=12)
+    await clients.fill(post(RESPONSES, body(input="hi"), "wide 100000 50"), most=12)
 
 
 @mix("waiting")
@@ -158,7 +161,7 @@ async def folded_tokens(clients):
 
 @mix("waiting", "503")
 async def folded_logprobs(clients):
-    await clients.fill(post(CHAT, chat(thinking_budget=9), "logprobs 2000 150"), most=60)
+    await clients.fill(post(CHAT, chat(thinking_budget=9), "logprobs 2000 15"), most=60)
 
 
 @mix("200")
@@ -169,7 +172,7 @@ async def long_reasoning(clients):
 
 @mix("101")
 async def socket_messages(clients):
-    message = body(type="response.create", input="hi", instructions=text(), store=False)
+    message = body(type="response.create", input="hi", instructions=text(LARGE // 2), store=False)
     await clients.fill(on_socket(message), most=10)
 
 
@@ -196,8 +199,7 @@ async def many_batches(clients):
 
 @mix("200", is_narrow=True)
 async def stalled_readers(clients):
-    """Twice as many would use up the kernel's memory for TCP, which the whole machine shares."""
-    await clients.send(post(CHAT, chat(stream=True), "unfinished 8000 1000"), STREAMS // 2)
+    await clients.send(post(CHAT, chat(stream=True), "unfinished 8000 1000"), STREAMS)
 
 
 @mix("200")

@@ -9,7 +9,7 @@ from collections import Counter
 import orjson
 import psutil
 
-from tests.support.process import thinkgate
+from tests.support.process import peak_mib, thinkgate
 from tools.soak.backend import serving
 from tools.soak.behaviours import BEHAVIOURS, HEARTBEAT_S
 from tools.soak.client import SOCKET, Client, Job
@@ -17,8 +17,9 @@ from tools.soak.client import SOCKET, Client, Job
 CLIENTS = 64
 ROUNDS = 20
 MOST_DRIFT_MB = 2
+MAX_MEMORY_MIB = 256
 
-_FLAGS = ("--idle-timeout", 6, "--heartbeat", HEARTBEAT_S)
+_FLAGS = ("--idle-timeout", 6, "--heartbeat", HEARTBEAT_S, "--max-memory", f"{MAX_MEMORY_MIB}MiB")
 _SETTINGS = {"THINKGATE_CLIENT_TIMEOUT": "4", "THINKGATE_STORE_MAX_BYTES": "50000000"}
 _UNTIL_IDLE_CONNECTIONS_CLOSE_S = 9
 
@@ -58,18 +59,21 @@ async def endure(total, minutes, routes, folder):
                 if sent.total() < numbers.stop:
                     break
             seconds, after = time.monotonic() - start, await _descriptors(process)
+            peak = peak_mib(proxy.pid)
 
     endings = Counter(BEHAVIOURS[name].ending for name in sent.elements())
     last_half = memory[(len(memory) - 1) // 2 :]
     drift = max(last_half) - min(last_half)
     print(f"{sent.total()} requests in {seconds:.0f} s, {len(faults)} with a fault.")
     print(f"True endings: {dict(endings)}")
-    print(f"Memory in the last half: {min(last_half):.1f} to {max(last_half):.1f} MB.")
+    print(f"Memory in the last half: {min(last_half):.1f} to {max(last_half):.1f} MB. Its peak: {peak} MiB.")
     print(f"Descriptors: {before} before, {after} after.")
     if sent.total() < total:
         faults.insert(0, f"the time ran out before {total} requests")
     if drift > MOST_DRIFT_MB:
         faults.insert(0, f"memory moved by {drift:.1f} MB in the last half")
+    if peak > MAX_MEMORY_MIB:
+        faults.insert(0, f"memory passed max_memory, at {peak} MiB")
     if after > before:
         faults.insert(0, f"{after - before} descriptors stayed open")
     return [*_faults_in_log(log, sent), *faults]
