@@ -8,7 +8,7 @@ _BRACE = re.compile(r"\\.|[{}]", re.DOTALL)
 _SPAN = re.compile(
     r"\$\$([^$]+)\$\$|\\\((.+?)\\\)|\\\[(.+?)\\\]|(?<!\\)\$((?:\\\$|[^$\n])+?)(?<![\s\\])\$(?!\d)", re.DOTALL
 )
-_TAIL = 1000  # characters in which a closing expression is looked for
+_TAIL = 1000  # characters in which a closing expression or a unit is looked for
 
 _SUPERSCRIPT = re.compile("[⁻⁰¹²³⁴-⁹]+")
 _VULGAR_FRACTION = re.compile("[¼-¾⅐-⅞]")
@@ -30,7 +30,7 @@ _SPACING = re.compile(
     r"(?<!\\)\\[,;: ()\[\]]|\\q?quad|\\displaystyle|\\(?:left|right)(?![a-z])|[$€£¥~]|\*\*(?!\d)|^\*\*"
 )
 _TEXT = r"\\(?:text(?:bf|it|rm|normal)?|math(?:rm|bf|it)|mbox)\s*\{([^{}]*)\}"
-_SQUARED = r"(?:\^\{?-?[123]\}?)"
+_SQUARED = r"(?:\^(?:-?[123]|\{-?[123]\}))"
 _UNITS = (
     r"(?:(?:square|sq\.?|cubic) )?(?:[cmk]m|[km]g|m[lL]|ft|mph|km/h|m/s|lbs?|oz|hrs?|mins?|inch(?:es)?"
     r"|feet|foot|(?:centi|milli|kilo)?(?:met(?:er|re)|gram|lit(?:er|re))s?|percent"
@@ -81,7 +81,7 @@ def plain(text: str) -> str:
 def bare(expression: str) -> str:
     """Without its delimiters, spacing, degrees, currency, unit and fonts."""
     text = _SPACING.sub(" ", plain(expression)).strip().rstrip(". ")
-    unit = _UNIT_IN_TEXT.search(text)
+    unit = _UNIT_IN_TEXT.search(text, len(text) - _TAIL)
     if unit and not NOT_A_UNIT.search(unit[0]) and is_maths(text[: unit.start()]):
         text = text[: unit.start()]
     text = re.sub(_TEXT, r"\1", re.sub(_TEXT, r"\1", text))

@@ -19,7 +19,10 @@ _NUMBER = re.compile(
 _CONTINENTAL_NUMBER = re.compile(r"-?(\d{1,3}([. '’]\d{3})+|\d+)(,\d+)?")
 _CONTINENTAL_TO_PLAIN = str.maketrans(",", ".", ". '’")
 # With one of these, the last number is only a part of the value.
-_OPERATOR = re.compile(r"\\(?:[dtc]?frac|sqrt|pi|times|cdot|log|ln|sin|cos|tan|binom)|sqrt|\^|\d ?/ ?\d")
+_OPERATOR = re.compile(
+    r"\\(?:[dtc]?frac|sqrt|pi|times|cdot|log|ln|sin|cos|tan|binom)|sqrt|\^|\d ?/ ?\d"
+    r"|(?<![A-Za-z'’])[a-z] ?[-+] ?\d"
+)
 _IN_A_BASE = re.compile(r"\w+_\{?\d+\}?")
 _COUNTED_THING = re.compile(r"(?<=\d)(?: [^\W\d_]{3,})+$|(?<=\d) ?[\u3040-\u9fff]+$")
 
@@ -91,7 +94,7 @@ def _closes_on(reply: str, expected: str) -> bool:
 
 
 def _closing_value(reply: str) -> str:
-    """The last number, or the whole expression where that is a part of a fraction, a root or a power."""
+    """The last number, or the whole expression where that is only a part of it, as in 1/7 or x + 7."""
     expression = bare(re.split(r"=|≈|\\approx", closing_expression(reply))[-1])
     if _OPERATOR.search(expression):
         return expression
@@ -115,7 +118,8 @@ def _is_same(given: str, expected: str) -> bool:
     have_bases = _IN_A_BASE.fullmatch(given) and _IN_A_BASE.fullmatch(expected)
     if is_maths(given) and is_maths(expected) and not have_bases:
         return maths.are_equal(*(text.replace("%", r"\%") for text in (given, expected)))
-    return bool(words(expected)) and words(given) == words(expected)
+    have_one_sign = given.startswith("-") == expected.startswith("-")
+    return have_one_sign and bool(words(expected)) and words(given) == words(expected)
 
 
 def _as_number(text: str) -> Decimal | None:

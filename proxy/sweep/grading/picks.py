@@ -9,16 +9,17 @@ from proxy.sweep.grading.words import closes_with
 
 _VERDICTS = {"yes": True, "true": True, "no": False, "false": False}
 
-_MARKUP = r"""(?:[\s*_`"'$(\[:>#-]|\\[(\[]|\\\w+\{){0,16}"""
+_MARKUP = r"""(?:[\s*_`"'$(\[:>#]|-(?![a-z])|\\[(\[]|\\\w+\{){0,16}"""
 _STATED = (
     r"(?i:\b(?:answer|(?:correct|right|best|final|my) (?:choice|option))[*_\"]*"
     r"(?: (?:to|for) [^.:\n]{1,60}?)?(?: (?:is|would be|must be|should be)\b| ?[:=]| *\n)"
-    r"|\bI(?:'d| would|'ll| will)? (?:choose|pick|select|go with)|答案[是为]?|故选|应选|正确选项[是为]?)"
+    r"|\bI(?:'d| would|'ll| will)? (?:choose|pick|select|go with)|<answer>"
+    r"|答案[是为]?|故选|应选|正确选项[是为]?)"
     rf"{_MARKUP}(?i:(?:therefore|option|choice|letter)\b{_MARKUP})?"
 )
 # Not the C of C++, the first of "A or B", the article A or the pronoun I.
 _LETTER = (
-    r"(?<![A-Za-z0-9])(?![AI] (?!because|since|as\b|is\b|which|given)[a-z])([A-Z]|[a-z](?=[.)*]|\s*$))"
+    r"(?<![A-Za-z0-9])(?![AI] (?!because|since|as\b|is\b|which|given)[a-z])([A-Z]|[a-z](?=[.)*<]|\s*$))"
     r"(?![A-Za-z0-9+#'’]|-\w|\.[A-Za-z]\.|[)*]* (?:or|and) [(*]*[A-Z]\b|, ?[A-Z]\b(?! [a-z]))"
 )
 _STATED_LETTER = re.compile(rf"{_STATED}{_LETTER}|{_LETTER}[)*]* is (?:the )?(?:correct|right|best|answer)\b")
@@ -66,7 +67,7 @@ def letter_in(reply: str, options: Sequence[str] = ()) -> str | None:
     letters = ascii_uppercase[: len(options)] or ascii_uppercase
     if (box := last_box(reply)) is not None:
         found = _LONE_LETTER.match(text := bare(box))
-        if found and found[1].upper() in letters:
+        if found and found[1].upper() in letters and not text.startswith("-"):
             return found[1].upper()
         return _only(letter for letter, option in zip(letters, options, strict=False) if _alike(text, option))
     reply = plain(reply)
