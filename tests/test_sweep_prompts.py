@@ -27,6 +27,7 @@ def read(tmp_path):
         ("P.CSV", "\ufeff" + CLEAN.replace("\n", "\r\n")),
         ("p.csv", CLEAN.replace("\n", "\r")),
         ("p.csv", f"My prompts,\n,\n{CLEAN},\n\n"),
+        ("p.csv", "Asked,Expected by us\n" + CLEAN.replace("prompt", "question")),
         ("p.csv", f"```csv\n{CLEAN}```\n"),
         ("p.csv", CLEAN + "Prompt,Answer\n"),
         ("p.csv", 'sep=;\nNotes; Question ;ANSWER;\n;What is 1, plus 2?; 3 ;\nx;"A café; ""large""";0;\n'),
@@ -89,6 +90,7 @@ def test_a_conversation_is_sent_as_it_is(read, name, content):
         ("p.jsonl", '{"prompt": "a", "Prompt": "b"}', "line 1: two columns"),
         ("p.jsonl", '{"prompt": "a", "choices": ["x", "y"], "answer": 2}', "line 1: the answer '2' is none"),
         ("p.jsonl", '{"prompt": "a", "tools": "search"}', "line 1: `tools` should be JSON"),
+        ("p.jsonl", '{"messages": [{"role": "user", "content": " "}]}', "line 1: the user's last message"),
         ("p.jsonl", '{"messages": [{"role": "assistant"}]}', "line 1: no question comes"),
         (
             "p.jsonl",
@@ -202,7 +204,7 @@ def test_a_correct_answer_is_shuffled_among_incorrect_ones_alike_in_every_releas
     "last, more, answer",
     [
         ({"content": "<think>Is it 2?</think> It is 3."}, {}, "It is 3."),
-        ({"content": "It is 3."}, {"answer": 4}, "4"),
+        ({"role": "Assistant ", "content": "It is 3."}, {"answer": 4}, "4"),
         (
             {"tool_calls": [{"id": "1", "function": {"name": "f", "arguments": '{"x": 1}'}}]},
             {},

@@ -6,7 +6,7 @@ from proxy.core.codec import Json
 from proxy.core.sse import frame
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.planning.plan import Plan
-from proxy.reasoning.watching.watch import ChunkCounter
+from proxy.reasoning.watching.meter import ChunkCounter
 from proxy.sweep.reply import Reply
 from proxy.upstream.http.response import NO_OUTLET
 from proxy.upstream.link import BackendLink

@@ -29,6 +29,8 @@ def prompts_of(rows: list[Row], columns: Columns) -> list[Prompt]:
 def _read(cells: Cells, columns: Columns) -> tuple[Prompt, Choices | None]:
     """The letter of a multiple-choice answer is filled in later, since it can depend on the other rows."""
     messages, reference = _without_last_reply(cells.line, _messages(cells, columns))
+    if messages[-1]["role"] == "user" and not is_filled(messages[-1].get("content")):
+        raise BadLine(cells.line, "the user's last message has no `content`, or it is empty")
     answer_name = cells.first_filled(columns.answer_names)
     answer = cells.take(answer_name, "the answer")
     prompt = Prompt(cells.line, messages, fields=_request_fields(cells))
@@ -55,7 +57,7 @@ def _messages(cells: Cells, columns: Columns) -> list[Json]:
     # Text that only looks like a list is a prompt, unless its column says otherwise.
     messages = structure_in(value) if name == "messages" or "role" in str(value) else value
     if isinstance(messages, list) and messages and all(map(_is_message, messages)):
-        return messages
+        return [message | {"role": message["role"].strip().lower()} for message in messages]
     if name == "messages":
         raise BadLine(cells.line, "`messages` should be a list of objects, each with a `role`")
     if not isinstance(value, str):

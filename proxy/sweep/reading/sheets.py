@@ -44,8 +44,10 @@ def _header(records: Iterator[Record], columns: Columns) -> Record | None:
     for line, cells in records:
         width = sum(map(bool, cells))
         if columns.has_prompt(cells):
-            # Below a row as wide as itself, this is data that happens to say "question" or "problem".
-            return None if line_above == line - 1 and width_above >= width > 1 else (line, cells)
+            # Below a row as wide as itself, this may be data that happens to say "question" or "problem".
+            is_data = line_above == line - 1 and width_above >= width > 1
+            is_surely_a_header = not {"prompt", *columns.answer_names}.isdisjoint(map(name_of, cells))
+            return (line, cells) if is_surely_a_header or columns.prompt_column or not is_data else None
         line_above, width_above = line, width
     return None
 
