@@ -189,6 +189,16 @@ async def test_the_replies_that_a_release_saved_are_reused(backend, arguments, t
     assert (backend.seen, column(result, "score")) == ([], [0, 1, 1, 1])
 
 
+async def test_saved_tool_calls_and_runs_with_thinking_off_are_reused(backend, arguments, tmp_path):
+    command, tools = arguments(), [{"type": "function", "function": {"name": "book"}}]
+    answer = {"tool_calls": [{"name": "book", "arguments": {"nights": 2}}]}
+    (tmp_path / "prompts.jsonl").write_text(json.dumps({"prompt": "Book", "tools": tools, "answer": answer}))
+    (tmp_path / "out").mkdir()
+    shutil.copy(Path(__file__).parent / "fixtures" / "replies-v2.jsonl", tmp_path / "out" / "replies.jsonl")
+    result = await invoke(*command, "--model", "m", "--budgets", "off")
+    assert (backend.seen, column(result, "score")) == ([], [0, 1])
+
+
 async def test_a_prompt_that_is_there_twice_is_asked_twice(backend, arguments):
     Solver(backend)
     await invoke(*arguments("needs 0 of 0"))
