@@ -116,7 +116,7 @@ def _on_the_scores(summary: Summary) -> Iterator[str]:
         yield f"There are too few prompts to trust this result. Use {ENOUGH_PROMPTS} or more."
     if best:
         yield (
-            f"A budget of {best.budget} lost {_some(best.lost, 'answer')} and gained {best.gained}. On more "
+            f"The budget {best.budget} lost {_some(best.lost, 'answer')} and gained {best.gained}. On more "
             f"prompts like these, it could lose up to {interval(best.lost, count)[1]:.0%} of the answers."
         )
     if unanswered := sum(not trial.prompt.answers for trial in summary.scored):
