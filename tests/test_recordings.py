@@ -1,4 +1,4 @@
-"""Replays of the exact bytes that vLLM 0.32, llama.cpp b9222, Ollama 0.24 and Dynamo 1.6 sent."""
+"""Replays of the exact bytes that vLLM 0.32, llama.cpp b9222, Ollama 0.24, Dynamo 1.6 and others sent."""
 
 import json
 from pathlib import Path
@@ -9,8 +9,17 @@ import pytest
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import by_models
 from proxy.reasoning.reading import decoder
+from tests.support.backend import Stream
 from tests.support.pure import chat, respond
-from tests.support.wire import events_in, final_response, joined, output_text, reasoning_tokens, stream_of
+from tests.support.wire import (
+    events_in,
+    final_response,
+    joined,
+    output_text,
+    reasoning_tokens,
+    stream_of,
+    usage,
+)
 
 SERVERS = ["vllm", "llamacpp", "ollama", "dynamo"]
 every_server = pytest.mark.parametrize("server", SERVERS)
@@ -94,3 +103,42 @@ def test_most_real_frames_are_repeats(server):
     with mock.patch.object(decoder, "loads", wraps=json.loads) as parse:
         reply = chat(recorded(server, "stream_reasoning_usage"), dialect=server)
     assert parse.call_count < len(reply.events) / 5
+
+
+@pytest.mark.parametrize("server, truth", [("ollama-qwen35", 64), ("mlx-lm", 337)])
+def test_a_space_that_joined_the_next_token_is_counted(server, truth):
+    outcome = chat(recorded(server, "stream_space_joins_digit")).outcome
+    assert reasoning_tokens(outcome.usage) == pytest.approx(truth, abs=1)
+
+
+@pytest.mark.parametrize(
+    "headers, details, source, count",
+    [
+        ({"x-litellm-call-id": "1"}, b'59,"text_tokens":32', "estimate", 65),
+        ({"x-litellm-call-id": "1"}, b"59", "backend", 59),
+        ({}, b'59,"text_tokens":32', "backend", 59),
+    ],
+)
+async def test_a_count_that_litellm_made_up_is_an_estimate(
+    start_backend, start_proxy, headers, details, source, count
+):
+    backend = await start_backend("openai")
+    [frames] = recorded("litellm", "stream_made_up_count")
+    backend.replies(Stream([frames.replace(b'59,"text_tokens":32', details)], headers))
+    proxy = await start_proxy(upstream=backend.url)
+    reply = await (await proxy.chat(thinking_budget=500)).json()
+    counts = reply["usage"]["completion_tokens_details"]
+    assert (reply["thinkgate"]["reasoning_tokens_source"], counts["reasoning_tokens"]) == (source, count)
+    assert counts.get("text_tokens", 91 - count) == 91 - count
+
+
+async def test_a_providers_count_of_more_than_it_showed_survives_litellm(start_backend, start_proxy):
+    backend = await start_backend("openai")
+    counts = usage(9, 902, completion_tokens_details={"reasoning_tokens": 900, "text_tokens": 2})
+    frames = stream_of([{"reasoning_content": "A short summary."}, {"content": "A"}], counts=counts)
+    backend.replies(Stream(frames, {"x-litellm-call-id": "1"}))
+    reply = await (await (await start_proxy(upstream=backend.url)).chat(thinking_budget=5000)).json()
+    assert (reply["thinkgate"]["reasoning_tokens_source"], reasoning_tokens(reply["usage"])) == (
+        "backend",
+        900,
+    )

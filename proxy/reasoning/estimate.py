@@ -1,15 +1,20 @@
 """Token counts with no tokenizer."""
 
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from proxy.core.codec import Json
 
-_PIECES = re.compile(r"[A-Za-z]{1,10}|\S|\n+")
+_PIECES = re.compile(r"[A-Za-z]{1,10}|\S|\n+| (?=\d)")
+# Tokenizers give the space before a digit a token of its own, and some servers send the two as one chunk.
+_SPACE_THEN_DIGIT = re.compile(r" \d")
+_SEAM = "\0"
+_JOINED_CHUNK = re.compile(_SEAM + _SPACE_THEN_DIGIT.pattern)
 _SAMPLE_CHARS = 16_384
 _BYTES_PER_WIDE_TOKEN = 3
 _TAGS_AND_END = 3
+_NEWLINES_AROUND_TAGS = 3
 _TOKENS_AROUND_A_CALL = 14
 _TOKENS_AROUND_A_MESSAGE = 4
 _TOKENS_OF_AN_IMAGE = 768
@@ -21,6 +26,7 @@ class Span:
     """Enough about a run of text to estimate it, in bounded memory."""
 
     chunks: int = 0
+    joined: int = 0  # the chunks that look like two tokens
     chars: int = 0
     sample: str = ""
 
@@ -29,10 +35,12 @@ class Span:
         if self.chars < _SAMPLE_CHARS:
             self.sample += text[:_SAMPLE_CHARS]
         self.chunks += len(pieces)
+        self.joined += len(_JOINED_CHUNK.findall(_SEAM + _SEAM.join(pieces)))
         self.chars += len(text)
 
     def extend(self, other: "Span") -> None:
         self.chunks += other.chunks
+        self.joined += other.joined
         self.chars += other.chars
         self.sample += other.sample
 
@@ -44,7 +52,7 @@ class Span:
 
 
 def text_tokens(text: str) -> int:
-    """A guess from the text alone: a token for each word, digit, mark and wide character."""
+    """A guess from the text alone: a token for each word, digit, mark, wide character and lone space."""
     return len(_PIECES.findall(text))
 
 
@@ -70,28 +78,58 @@ def chunk_tokens(text: str) -> float:
     """A guess for one streamed chunk, which is a single token unless it looks like more."""
     words = text.split()
     if text.isascii():
-        return max(1, len(words), len(text) // 10)
+        if len(text) < 20 and len(words) == 1 and not words[0][0].isdigit():
+            return 1  # nearly every chunk, so it is spared the rest
+        return max(1, len(words) + len(_SPACE_THEN_DIGIT.findall(text)), len(text) // 10)
     wide = _wide_bytes(text)
     # A wide character that comes alone was often spelt in several byte tokens.
     alone = len(words) == 1 and len(words[0]) == 1
     return max(1, len(words), wide / (2 if alone else 6))
 
 
-def reasoning_share(completion_tokens: int, reasoning: Span, answer: Span, calls: Span) -> int:
+@dataclass(slots=True)
+class Output:
+    """All that a call generated, over all its choices."""
+
+    reasoning: Span = field(default_factory=Span)
+    answer: Span = field(default_factory=Span)
+    tool_text: Span = field(default_factory=Span)
+    tool_calls: int = 0
+    choices: int = 0
+
+
+def reasoning_share(completion_tokens: int, output: Output) -> int:
     """How many of a reply's tokens were reasoning."""
+    reasoning, answer, calls = output.reasoning, output.answer, output.tool_text
     words, tokens, wide = reasoning.measure()
-    _, answer_tokens, answer_wide = answer.measure()
-    call_tokens = calls.measure()[1] + (_TOKENS_AROUND_A_CALL if calls.chunks else 0)
+    answer_words, answer_tokens, answer_wide = answer.measure()
+    call_tokens = calls.measure()[1] + output.tool_calls * _TOKENS_AROUND_A_CALL
 
-    if reasoning.chunks > 1 and reasoning.chunks >= words:
-        # Each chunk is at least a token. The rest hide in wide text, and in calls sent whole.
-        unexplained = completion_tokens - _TAGS_AND_END - reasoning.chunks - answer.chunks - calls.chunks
-        elsewhere = answer_wide + max(0, call_tokens - calls.chunks) * _BYTES_PER_WIDE_TOKEN
-        return reasoning.chunks + (round(max(0, unexplained) * wide / (wide + elsewhere)) if wide else 0)
+    if reasoning.chunks <= output.choices or reasoning.chunks < words:
+        # Chunks say nothing about tokens here, so the texts are weighed. Tags and the end are in no text.
+        framing = output.choices * (_TAGS_AND_END + 2 if answer_tokens or call_tokens else 2)
+        return round(
+            max(words, completion_tokens * tokens / (tokens + answer_tokens + call_tokens + framing))
+        )
 
-    # The tags, the blank lines around them and the end take tokens that no text shows.
-    framing = _TAGS_AND_END + 2 if answer_tokens or call_tokens else 2
-    return round(max(words, completion_tokens * tokens / (tokens + answer_tokens + call_tokens + framing)))
+    # Each chunk is at least a token. The rest go to the likeliest places first, as many as each can hold.
+    chunks = reasoning.chunks + answer.chunks + calls.chunks
+    unexplained: float = completion_tokens - output.choices * _TAGS_AND_END - chunks
+    sent_whole = max(0, call_tokens - calls.chunks)
+    if answer.chunks < answer_words:
+        sent_whole += answer_tokens - answer.chunks
+    places = (  # in the reasoning, and elsewhere
+        (reasoning.joined, answer.joined + calls.joined),
+        (wide, answer_wide + sent_whole * _BYTES_PER_WIDE_TOKEN),
+        (0, output.choices * _NEWLINES_AROUND_TAGS),
+    )
+    share: float = reasoning.chunks
+    for ours, others in places:
+        if (taken := min(unexplained, ours + others)) > 0:
+            share += taken * ours / (ours + others)
+            unexplained -= taken
+    by_size = reasoning.chars / (reasoning.chars + answer.chars + calls.chars)
+    return round(share + max(0, unexplained) * by_size)
 
 
 def _wide_bytes(text: str) -> int:

@@ -6,7 +6,8 @@ from proxy.core.codec import Json
 from proxy.core.events import CountSource
 from proxy.core.fields import count_at, put
 from proxy.dialects.dialect import Dialect
-from proxy.reasoning.estimate import Span, chunk_tokens, reasoning_share, text_tokens
+from proxy.dialects.hindrances import BESIDE_A_GUESS
+from proxy.reasoning.estimate import Output, chunk_tokens, reasoning_share, text_tokens
 from proxy.reasoning.reading.choice import MOST_KEPT
 from proxy.reasoning.reading.reader import CallReader
 
@@ -14,7 +15,14 @@ REASONING_TOKENS = "completion_tokens_details.reasoning_tokens"
 CACHED_TOKENS = "prompt_tokens_details.cached_tokens"
 
 _OTHER_NAMES_OF_CACHED = ("prompt_cache_hit_tokens", "cached_tokens")  # DeepSeek's and Moonshot's
+_CACHE_READS = (CACHED_TOKENS, "cache_read_input_tokens")
+_CACHE_WRITES = (
+    "prompt_tokens_details.cache_write_tokens",
+    "prompt_tokens_details.cache_creation_tokens",
+    "cache_creation_input_tokens",
+)
 _TAGS_AROUND_REASONING = 3  # tokens
+_MOST_TOKENIZERS_DIFFER = 3  # times
 
 
 class ReasoningCount:
@@ -25,7 +33,8 @@ class ReasoningCount:
         self.texts = ["".join(choice.reasoning) for choice in call.choices.values() if choice.has_reasoned]
         self._usage = call.usage and _with_reasoning_inside(_with_cached_tokens(call.usage))
         self._is_in_prompt = dialect.format_moves_reasoning_to_prompt and self._completion_lacks_it()
-        self.reported = self._credible_report(dialect)
+        self._is_made_up = self._gateway_made_it_up()
+        self.reported = None if self._is_made_up else self._credible_report(dialect)
 
     @property
     def uncounted(self) -> list[str]:
@@ -45,6 +54,10 @@ class ReasoningCount:
 
     def usage(self, reasoning_tokens: int) -> Json | None:
         """The call's usage, with the reasoning counted once, as part of the completion."""
+        if self._usage and self._is_made_up:
+            rest = (count_at(self._usage, "completion_tokens") or 0) - reasoning_tokens
+            put(usage := dict(self._usage), BESIDE_A_GUESS, max(0, rest))
+            return usage
         if not (self._usage and self._is_in_prompt):
             return self._usage
         prompt = count_at(self._usage, "prompt_tokens") or 0
@@ -57,6 +70,14 @@ class ReasoningCount:
         completion, choices = count_at(self._usage or {}, "completion_tokens"), self._call.choices.values()
         least = sum(max(span.chunks, span.measure()[0]) for c in choices for span in (c.thought, c.answer))
         return bool(self.texts) and self._call.has_answered and completion is not None and completion < least
+
+    def _gateway_made_it_up(self) -> bool:
+        """A gateway counts the text that it saw. A far larger count is that of a provider who hid some."""
+        usage = self._usage or {}
+        if not self._call.may_guess_counts or count_at(usage, BESIDE_A_GUESS) is None:
+            return False
+        shown = sum(choice.thought.measure()[1] for choice in self._call.choices.values())
+        return 0 < (_reported(usage) or 0) <= shown * _MOST_TOKENIZERS_DIFFER
 
     def _credible_report(self, dialect: Dialect) -> int | None:
         usage = self._usage or {}
@@ -82,12 +103,13 @@ class ReasoningCount:
         if self._is_in_prompt:
             count = chunk_tokens if self._call.streamed else text_tokens
             return round(sum(count(piece) for choice in choices for piece in choice.reasoning))
-        thought, answer, calls = Span(), Span(), Span()
+        output = Output(choices=len(choices))
         for choice in choices:
-            thought.extend(choice.thought)
-            answer.extend(choice.answer)
-            calls.extend(choice.tool_text)
-        return reasoning_share(count_at(self._usage or {}, "completion_tokens") or 0, thought, answer, calls)
+            output.reasoning.extend(choice.thought)
+            output.answer.extend(choice.answer)
+            output.tool_text.extend(choice.tool_text)
+            output.tool_calls += len(choice.tool_calls.received) if choice.tool_calls else 0
+        return reasoning_share(count_at(self._usage or {}, "completion_tokens") or 0, output)
 
 
 def with_reasoning_tokens(usage: Json, count: int) -> Json:
@@ -145,7 +167,15 @@ def _with_reasoning_inside(usage: Json) -> Json:
     if rest <= 0 or prompt is None:
         return usage
     reported = _reported(usage)
-    # Others leave the cached tokens out of `prompt_tokens`, which would look the same.
-    if reported == rest or (not reported and rest != count_at(usage, CACHED_TOKENS)):
+    if reported != rest:
+        # Others leave cache reads or writes out of `prompt_tokens`, which would look the same.
+        read, written = (
+            max(count_at(usage, at) or 0 for at in paths) for paths in (_CACHE_READS, _CACHE_WRITES)
+        )
+        if rest in (read, written, read + written):
+            return usage
+        if read + written > prompt or rest - read - written == reported:
+            rest -= read + written
+    if rest > 0 and reported in (rest, 0, None):
         return with_reasoning_tokens(usage | {"completion_tokens": completion + rest}, rest)
     return usage
