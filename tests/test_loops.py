@@ -8,6 +8,8 @@ from hypothesis import strategies as st
 
 from proxy.core.errors import ApiError
 from proxy.protocols.chat.fold import ChatFold
+from proxy.reasoning.watching.loops import LoopRule
+from proxy.reasoning.watching.rules import Thought
 from tests.support.pure import CLOSING, chat, drive, plan
 from tests.support.wire import joined, reasoning_tokens, stream_of, tokens, usage
 
@@ -29,7 +31,7 @@ def think(text, size=5):
 
 
 @settings(max_examples=25)
-@given(st.sampled_from([DOUBT, "!", " no", prose(700) + "!", prose(1999) + "!"]), st.integers(3, 60))
+@given(st.sampled_from([DOUBT, "a", " no", prose(700) + "!", prose(1999) + "!"]), st.integers(3, 60))
 def test_a_loop_is_cut_soon_and_the_second_call_gets_one_copy(run, size):
     reply = think(LEAD + run * (9000 // len(run) + 2), size)
     due = len(LEAD) + max(4 * len(run), 3000)
@@ -46,13 +48,83 @@ def test_a_loop_is_cut_soon_and_the_second_call_gets_one_copy(run, size):
         ", ".join(map(str, range(2000))),
         "0 " * 1499 + prose(900),
         prose(1500) * 3 + LEAD * 20,
-        (prose(2000) + "!") * 6,
+        (prose(2000) + "!") * 4,
+        "Start with:\n" + ("[" + ", ".join("0" * 40) + "],\n") * 80 + "Now fill it in.",
+        "".join(f"| {n} | 不是质数 | 它是偶数，所以能被二整除 |\n" for n in range(4, 1800, 2)),
+        "".join(
+            f"Does {n} divide it? No, it leaves a remainder, so I go on to the next. " for n in range(400)
+        ),
+        "".join(f"{'    ' * depth}if seen[i] == 0:\n" for depth in range(60)),
+        prose(6000) + " Once more, then:" + prose(6000) + " And as a fair copy:" + prose(6000),
     ],
-    ids=["steps", "counting", "a-blank-grid", "three-copies", "a-run-too-long"],
+    ids=[
+        *("steps", "counting", "a-blank-grid", "three-copies", "a-run-too-long"),
+        *("a-large-grid", "a-chinese-table", "a-refrain", "indentation", "three-drafts"),
+    ],
 )
 def test_reasoning_that_is_no_loop_is_not_cut(text):
     reply = think(text)
     assert (joined(reply.events, "reasoning"), joined(reply.events, "content")) == (text, "late")
+
+
+def shuffled(*sentences):
+    return "".join(random.Random(1).choices(sentences, k=30_000 // min(map(len, sentences))))
+
+
+VARYING = {
+    "a-word-wavers": shuffled(
+        *(f" I should see if the {w} case holds, and then go back to the start." for w in ("odd", "even"))
+    ),
+    "paragraphs": shuffled(*(prose(3000)[at : at + 600] + "\n\n" for at in range(0, 3000, 600))),
+    "a-long-run": (prose(4000) + "!") * 8,
+    "japanese": shuffled(
+        "待って、もう一度確かめよう。", "どこかで数え間違えたのかもしれない。", "やはり同じ結果になる。"
+    ),
+    "thai": shuffled("เดี๋ยวก่อนขอตรวจอีกครั้ง", "บางทีฉันอาจนับผิด", "แต่ผลก็ยังเหมือนเดิม"),
+    "greek": shuffled(" Ας το ελέγξω άλλη μία φορά.", " Ίσως μέτρησα λάθος κάπου.", " Βγαίνει πάλι το ίδιο."),
+}
+
+
+@pytest.mark.parametrize("lead", [LEAD, prose(30_000).upper()], ids=["early", "late"])
+@pytest.mark.parametrize("name", VARYING)
+def test_a_loop_that_varies_is_cut_and_what_came_before_is_kept(name, lead):
+    reply = think(lead + VARYING[name], 23)
+    shown, kept = joined(reply.events, "reasoning"), reply.sent[1]["messages"][-1]["reasoning"]
+    assert reply.outcome.cut.reason == "loop" and len(shown) <= len(lead) + 20_000
+    assert kept.startswith(lead) and shown.startswith(kept.removesuffix(CLOSING))
+
+
+def test_the_second_call_is_spared_the_stale_ending():
+    reply = think(LEAD + VARYING["a-long-run"])
+    assert len(reply.sent[1]["messages"][-1]["reasoning"]) < len(joined(reply.events, "reasoning")) - 3000
+
+
+@pytest.mark.parametrize("text", [" 0," * 9000, shuffled(" 0 0 1,", " 1 0 0,")], ids=["exact", "varying"])
+def test_text_with_no_letters_is_a_loop_only_from_10000_characters(text):
+    reply = think(LEAD + text)
+    assert reply.outcome.cut.reason == "loop" and 10_000 <= len(joined(reply.events, "reasoning")) < 15_000
+
+
+def chars_before_cut(rule, thought, text):
+    start = thought.chars
+    for at in range(0, len(text), 50):
+        if rule.judge(thought, text[at : at + 50], 0):
+            return thought.chars - start
+        thought.pieces.append(text[at : at + 50])
+        thought.chars += 50
+    return None
+
+
+def test_a_rule_that_joins_a_thought_looks_only_at_what_follows():
+    thought = Thought([DOUBT * 200], len(DOUBT) * 200)
+    assert 2950 <= chars_before_cut(LoopRule(thought), thought, DOUBT * 200) <= 3500
+
+
+def test_the_rule_forgets_old_phrases_and_still_finds_a_late_loop():
+    rule, thought = LoopRule(), Thought()
+    assert chars_before_cut(rule, thought, prose(300_000)) is None
+    assert len(rule._staleness._times) <= 16_384
+    assert chars_before_cut(rule, thought, VARYING["greek"]) < 20_000
 
 
 def test_after_a_loop_the_usage_counts_every_copy_and_the_prompt_only_one():
