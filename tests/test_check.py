@@ -7,7 +7,7 @@ from proxy.core.errors import StartupError
 from tests.support.backend import Stream
 from tests.support.model import Model
 from tests.support.process import free_port
-from tests.support.wire import stream_of, tokens, usage
+from tests.support.wire import HI, stream_of, tokens, usage
 
 
 def model(thinks_for):
@@ -75,3 +75,73 @@ async def test_a_backends_own_cut_that_leaks_fails_the_check(start_backend):
         False,
         False,
     ) and "cut_by: thinkgate" in report.cut.advice
+
+
+async def test_an_estimate_is_not_confirmed_by_the_same_estimate(start_backend):
+    backend = await start_backend("library")
+    backend.script = model(thinks_for=60)
+    report = await check(backend.url)
+    assert (holds(report.alone), holds(report.through)) == ([False, False, True], [None, None, True])
+    assert report.passed and "no tokenizer" in report.as_table()
+
+
+@pytest.mark.parametrize("count, verdicts", [(1, [True, True]), (3, [None, False])])
+async def test_a_backends_own_count_is_something_to_go_by(start_backend, count, verdicts):
+    def script(body):
+        length = body.get("thinking_token_budget", 60)
+        counts = usage(9, length * count + 1, length * count)
+        return Stream(stream_of([*tokens("reasoning", length), {"content": "A"}], counts=counts))
+
+    backend = await start_backend("someone")
+    backend.script = script
+    assert holds((await check(backend.url)).alone)[:2] == verdicts
+
+
+@pytest.mark.parametrize("in_upstream", [False, True])
+async def test_settings_that_give_budgets_do_not_change_the_checks_requests(backend, in_upstream):
+    backend.script = model(thinks_for=60)
+    await check(backend.url)
+    plain, backend.seen = backend.seen, []
+    options = {"default_budget": 4, "max_budget": 8, "answer_reserve": 299, "break_loops": True}
+    source = (
+        {"upstreams": [{"url": backend.url, **options}]}
+        if in_upstream
+        else {"upstream": backend.url, **options}
+    )
+    await run_check(Settings(api_key="secret", **source), None, lambda step: None)
+    assert backend.seen == plain
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {},
+        {"dialect": "vllm"},
+        {"dialect": "openai"},
+        {"max_budget": 99},
+        {"break_loops": True},
+        {"messages": "translate", "responses": "relay"},
+        {"messages": "relay", "max_budget": 99},
+        {"messages": "relay", "strict_budget": True},
+        {"relay_routes": ["/v1/*", "!/v1/completions", "!/v1/messages"]},
+    ],
+    ids=str,
+)
+async def test_the_routes_that_it_names_are_those_that_are_relayed(start_backend, start_proxy, options):
+    backend = await start_backend("someone")
+    report = await check(backend.url, **options)
+    proxy = await start_proxy(upstream=backend.url, **options)
+    backend.requests.clear()
+    bodies = {
+        "/v1/messages": {"max_tokens": 999, "messages": [HI]},
+        "/v1/responses": {"input": "hi"},
+        "/v1/completions": {"prompt": "hi"},
+    }
+    for path, body in bodies.items():
+        await (await proxy.post(path, json={"model": "m", **body})).read()
+    relayed = {request.path for request, _ in backend.requests} & bodies.keys()
+    assert (
+        report.as_json()["relayed"].keys()
+        == relayed
+        == {path for path in bodies if path in report.as_table()}
+    )

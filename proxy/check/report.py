@@ -22,6 +22,7 @@ class Report:
     through: dict[str, Verdict]
     own_cut: Verdict
     cut: CutVerdict
+    relayed: dict[str, str]  # each route that would be relayed, and when
 
     @property
     def passed(self) -> bool:
@@ -40,6 +41,7 @@ class Report:
             "alone": {name: asdict(verdict) for name, verdict in self.alone.items()},
             "through_thinkgate": {name: asdict(verdict) for name, verdict in self.through.items()},
             "advice": self.advice(),
+            "relayed": self.relayed,
             "cut": {
                 "alone": asdict(self.own_cut),
                 "through_thinkgate": asdict(self.cut.verdict),
@@ -55,6 +57,9 @@ class Report:
         first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
         lines = [f"{title:{first}}   {alone:{second}}   {through}" for title, alone, through in rows]
         lines += [f"\nOn the server: {text}." for text in self.advice()]
-        return "\n".join(
-            [*lines, *([f"\nIn thinkgate's settings: {self.cut.advice}."] if self.cut.advice else [])]
-        )
+        if self.cut.advice:
+            lines.append(f"\nIn thinkgate's settings: {self.cut.advice}.")
+        if self.relayed:
+            lines.append("\nThese routes are relayed, so thinkgate holds no budget on them:")
+            lines += [f"  {route} ({when})" for route, when in self.relayed.items()]
+        return "\n".join(lines)

@@ -3,18 +3,33 @@
 import contextlib
 from collections.abc import Awaitable, Callable
 from dataclasses import replace
+from typing import Any
 
+from pydantic import BaseModel
+
+from proxy.check.relayed import relayed_routes
 from proxy.check.report import Report
 from proxy.check.sampling import QUESTION, WIDE_QUESTION, Sampler, json_headers
 from proxy.check.verdicts import BUDGET, Sample, Verdict, budget_verdict, own_cut_verdict, usage_verdict
 from proxy.config.policies import ModelName
 from proxy.config.settings import Settings, UpstreamSettings
 from proxy.core.errors import ApiError, StartupError
+from proxy.reasoning.planning.options import BudgetOptions
 from proxy.server.gateway import Gateway
 from proxy.server.runtime.listener import bind, serving, url_of
 from proxy.upstream.backend import Backend
 
 Progress = Callable[[str], None]
+
+# The check keeps these settings, and those that describe an upstream. Any other has its default.
+_HOW_A_BUDGET_IS_KEPT = (
+    *("enforce", "slack_tokens", "slack_ratio", "closing_line", "cut_by", "continuation", "strict_budget"),
+    *("think_opens_in_prompt", "think_tags"),
+)
+_HOW_UPSTREAMS_ARE_REACHED = (
+    *("upstream", "upstream_key", "relay_routes", "idle_timeout", "connect_timeout", "restart_grace"),
+    *("max_event_bytes", "max_body_bytes", "max_held_bytes", "max_memory"),
+)
 
 
 async def run_check(settings: Settings, model: str | None, progress: Progress) -> Report:
@@ -34,26 +49,32 @@ async def run_check(settings: Settings, model: str | None, progress: Progress) -
             dialect = await upstream.dialect(json_headers())
             progress(f"Checking {model!r} on {upstream.backend.name} ({dialect.name})")
             direct = Sampler(upstream.backend, upstream, dialect, model, settings)
-            alone, limited = await _judge(direct, "alone", progress)
-            own_cut = own_cut_verdict(limited, alone["budget"])
+            alone, free, limited = await _judge(direct, "alone", progress)
+            own_cut = own_cut_verdict(free, limited, upstream.policy.slack(BUDGET))
             proxied = replace(direct, target=proxy)
-            through, limited = await _judge(proxied, "through thinkgate", progress)
+            through, _, limited = await _judge(proxied, "through thinkgate", progress)
             progress("  the forms of second call")
             cut = await proxied.cut(limited)
         except ApiError as error:
             raise StartupError(f"the check cannot run: {error.message}") from None
-    return Report(upstream.backend.options.url, dialect, model, alone, through, own_cut, cut)
+    options = settings.all_upstreams()[gateway.router.upstreams.index(upstream)]
+    relayed = relayed_routes(settings, options, dialect)
+    return Report(options.url, dialect, model, alone, through, own_cut, cut, relayed)
 
 
 def _for_checking(settings: Settings) -> Settings:
     """The same upstreams, less what would turn the check's requests away or change what they measure."""
-    plain = dict.fromkeys(
-        ("default_budget", "max_budget", "answer_reserve", "cut_notice", "max_thinking_seconds")
-    )
-    upstreams = [entry.model_copy(update=plain) for entry in settings.upstreams]
-    return settings.model_copy(
-        update={**plain, "upstreams": upstreams, "store": "none", "api_key": [], "keys": {}, "aliases": {}}
-    )
+    kept = {*_HOW_A_BUDGET_IS_KEPT, *_HOW_UPSTREAMS_ARE_REACHED}
+    kept |= UpstreamSettings.model_fields.keys() - BudgetOptions.model_fields.keys()
+
+    def defaults(of: type[BaseModel]) -> dict[str, Any]:
+        fields = of.model_fields.items()
+        return {
+            name: field.get_default(call_default_factory=True) for name, field in fields if name not in kept
+        }
+
+    upstreams = [entry.model_copy(update=defaults(UpstreamSettings)) for entry in settings.upstreams]
+    return settings.model_copy(update=defaults(Settings) | {"upstreams": upstreams, "store": "none"})
 
 
 async def _first_model(backend: Backend) -> str:
@@ -65,11 +86,13 @@ async def _first_model(backend: Backend) -> str:
     raise StartupError(f"{backend.name} lists no model (status {status}); {advice}")
 
 
-async def _judge(sampler: Sampler, side: str, progress: Progress) -> tuple[dict[str, Verdict], Sample]:
-    """The verdict on each promise, and the reply that had a budget."""
+async def _judge(
+    sampler: Sampler, side: str, progress: Progress
+) -> tuple[dict[str, Verdict], Sample, Sample]:
+    """The verdict on each promise, and the replies without a budget and with one."""
     progress(f"  {side}: reasoning with no budget")
     free = await sampler.sample(QUESTION)
-    limited = Sample(0, True, None)
+    limited = replace(free, leaks=False, cut_by=None)  # if the budget is refused, nothing was cut
 
     async def budget() -> Verdict:
         nonlocal limited
@@ -92,4 +115,4 @@ async def _judge(sampler: Sampler, side: str, progress: Progress) -> tuple[dict[
             verdicts[name] = await step()
         except ApiError as error:
             verdicts[name] = Verdict(False, f"error {error.status}, {error.message[:60]!r}")
-    return verdicts, limited
+    return verdicts, free, limited

@@ -43,9 +43,14 @@ class Sampler:
         pieces = [piece for choice in call.choices.values() for piece in choice.reasoning]
         whole = "".join(pieces)
         text = whole.rstrip().removesuffix(line).rstrip() if line and whole.rstrip().endswith(line) else whole
-        cut: Json = next(filter(None, (get(event, "thinkgate.cut") for event in stream)), {})
+        report: Json = next(filter(None, (event.get("thinkgate") for event in stream)), {})
         seen = Sample(
-            0, True, count_at(call.usage or {}, REASONING_TOKENS), call.has_tag_in_answer, cut.get("by")
+            counted=0,
+            exact=True,
+            reported=count_at(call.usage or {}, REASONING_TOKENS),
+            leaks=call.has_tag_in_answer,
+            cut_by=get(report, "cut.by"),
+            is_report_a_guess=get(report, "reasoning_tokens_source") == "estimate",
         )
         if not text.strip():
             return seen

@@ -22,6 +22,17 @@ class Sample:
     reported: int | None
     leaks: bool = False  # its answer holds a think tag
     cut_by: str | None = None  # as thinkgate reported it
+    is_report_a_guess: bool = False  # thinkgate says that `reported` is its estimate
+
+    @property
+    def agrees(self) -> bool:
+        margin = _MARGIN_TOKENS + (0 if self.exact else self.counted * _MARGIN_OF_AN_ESTIMATE)
+        return self.reported is not None and abs(self.reported - self.counted) <= margin
+
+    @property
+    def is_sure(self) -> bool:
+        """Whether `counted` rests on more than an estimate: a tokenizer, or a backend that agrees."""
+        return self.exact or (self.agrees and not self.is_report_a_guess)
 
 
 @dataclass(frozen=True)
@@ -35,17 +46,20 @@ class Verdict:
 
 
 _NO_REASONING = Verdict(None, "the model did not reason")
+_NO_TOKENIZER = "with no tokenizer"
 _NEVER_CUT = "set `continuation: none`, with `strict_budget: true` if the budget matters more than the answer"
 
 
 def budget_verdict(free: Sample, limited: Sample, slack: int) -> Verdict:
-    most = BUDGET + slack + 1
+    most = _most_tokens(slack)
     if limited.counted > most:
         return Verdict(False, f"{limited.counted} tokens")
     if not free.counted:
         return _NO_REASONING
     if free.counted <= most:
         return Verdict(None, f"it needs only {free.counted} tokens")
+    if not limited.is_sure:
+        return Verdict(None, f"about {limited.counted} tokens, {_NO_TOKENIZER}")
     return Verdict(True, f"{limited.counted} tokens")
 
 
@@ -79,8 +93,8 @@ def cut_verdict(limited: Sample, forms: Sequence[Form], found: Findings) -> CutV
     return CutVerdict(Verdict(True, f"form: {form}"), form)
 
 
-def own_cut_verdict(limited: Sample, budget: Verdict) -> Verdict:
-    if not budget.holds:
+def own_cut_verdict(free: Sample, limited: Sample, slack: int) -> Verdict:
+    if not limited.counted <= _most_tokens(slack) < free.counted:
         return Verdict(None, "it made no cut")
     return Verdict(not limited.leaks, "the model thinks on" if limited.leaks else "no tag in the answer")
 
@@ -92,8 +106,9 @@ def usage_verdict(samples: Sequence[Sample]) -> Verdict:
     for sample in reasoned:
         if sample.reported is None:
             return Verdict(False, "missing")
-        margin = _MARGIN_TOKENS + (0 if sample.exact else sample.counted * _MARGIN_OF_AN_ESTIMATE)
-        if abs(sample.reported - sample.counted) > margin:
+        if sample.is_report_a_guess and not sample.exact:
+            return Verdict(None, f"about {sample.reported}, {_NO_TOKENIZER}")
+        if not sample.agrees:
             return Verdict(False, _comparison(sample))
     return Verdict(True, _comparison(reasoned[0]))
 
@@ -102,6 +117,10 @@ def ending_verdict(said: str, says_cut: bool, output_tokens: int | None) -> Verd
     if not says_cut and output_tokens is not None and output_tokens < CAP:
         return Verdict(None, "the reply was not cut")
     return Verdict(says_cut, said)
+
+
+def _most_tokens(slack: int) -> int:
+    return BUDGET + slack + 1
 
 
 def _comparison(sample: Sample) -> str:
