@@ -22,11 +22,16 @@ context_window: null  # in tokens, for Codex's catalogue, where the backend does
 
 # ---- Budgets. An upstream, a key and an alias can each set these too ----
 
-default_budget: null  # for a request that names none
+default_budget: null  # for a request that names none: tokens, off, unlimited, auto or an effort
 effort_budgets: {}    # by reasoning effort, such as {low: 1024, high: 16384}, or `standard`
 max_budget: null      # a larger budget is a 400; a request with none, or -1, gets this one
 clamp_budget: false   # lower a larger budget to max_budget instead
-answer_reserve: null  # with a cap on output, lower the budget so that this many tokens remain
+answer_reserve: null  # tokens of the cap to keep for the answer; 0 for none. With null, a quarter is kept,
+                      # unless the request gave its budget as a number, or has none
+ensure_answer: false  # keep that room on every request with a cap, and ask again if the model stops mid-thought
+stop_when_sure: false # cut once the model is sure of its answer: true, or a confidence in place of 0.98
+sure_interval: 256    # the least reasoning between two peeks, in tokens
+sure_cue: "\n**Final Answer**\n\\boxed"  # a peek puts this after the thought, to ask for the answer
 break_loops: false    # cut reasoning that has begun to repeat itself
 max_thinking_seconds: null  # cut reasoning that goes on for longer
 enforce: true         # false only forwards the budget, and reports an overrun

@@ -2,6 +2,7 @@ import copy
 
 import pytest
 
+from proxy.config.settings import Settings
 from proxy.core.errors import ApiError
 from proxy.core.fields import put
 from proxy.reasoning.planning.budget import SPELLINGS
@@ -88,6 +89,23 @@ def test_a_bad_budget_names_the_field_as_it_was_spelt(path, bad):
         ({"answer_reserve": 30}, {"max_tokens": 100, "thinking_token_budget": 20}, 20),
         ({"answer_reserve": 30}, {"max_completion_tokens": 10}, 0),
         ({"answer_reserve": 30}, {"max_tokens": -1}, None),
+        ({"default_budget": 2000}, {"max_tokens": 1000}, 750),
+        ({"default_budget": 2000}, {"max_tokens": 1000, "thinking_token_budget": 900}, 900),
+        ({"default_budget": 2000, "answer_reserve": 0}, {"max_tokens": 1000}, 2000),
+        ({"effort_budgets": {"low": 999}}, {"max_tokens": 1000, "reasoning_effort": "low"}, 750),
+        ({"max_budget": 900}, {"max_tokens": 1000, "thinking_token_budget": 900}, 900),
+        ({"max_budget": 900, "clamp_budget": True}, {"max_tokens": 1000, "thinking_token_budget": 901}, 750),
+        ({"ensure_answer": True}, {"max_tokens": 1000, "thinking_token_budget": 900}, 750),
+        ({"ensure_answer": True}, {"max_tokens": 1}, 0),
+        ({"ensure_answer": True}, {}, None),
+        ({}, {"max_tokens": 1000}, None),
+        ({"default_budget": "low"}, {}, 1024),
+        ({"default_budget": "12"}, {}, 12),
+        ({"default_budget": "unlimited"}, {}, None),
+        ({"default_budget": False}, {}, 0),
+        ({"default_budget": "off"}, {"think": True}, None),
+        ({"default_budget": "off"}, {"reasoning_effort": "high"}, None),
+        ({"default_budget": "off"}, {"thinking_token_budget": 7}, 7),
     ],
 )
 def test_policy(policy, fields, budget):
@@ -141,6 +159,7 @@ def test_where_the_cut_comes(options, cut_after):
     "dialect, status, message, blamed",
     [
         ("dynamo", 400, "Unsupported parameter(s): `nvext`", {"nvext.max_thinking_tokens"}),
+        ("dynamo", 400, "thinking_token_budget needs a flag", {"nvext.max_thinking_tokens"}),
         ("vllm", 400, "needs reasoning_config", {"thinking_token_budget"}),
         (
             "vllm",
@@ -155,3 +174,39 @@ def test_where_the_cut_comes(options, cut_after):
 )
 def test_only_added_fields_that_a_refusal_names_are_blamed(dialect, status, message, blamed):
     assert plan(dialect, thinking_budget=5).blamed_by(ApiError(status, message)) == blamed
+
+
+def test_a_backends_closing_line_is_left_out_where_it_would_take_the_answers_room():
+    sent = [plan("llamacpp", {"default_budget": 999}, max_tokens=cap).body for cap in (40, 400)]
+    assert ["reasoning_budget_message" in body for body in sent] == [False, True]
+
+
+@pytest.mark.parametrize(
+    "settings, complaint",
+    [
+        ({"default_budget": "lots"}, "default_budget is `lots`"),
+        ({"default_budget": True}, "should be a number"),
+        ({"default_budget": "auto-2"}, "default_budget is `auto-2`"),
+        ({"stop_when_sure": 1.5}, "a confidence"),
+        (
+            {
+                "effort_budgets": {"tiny": 5},
+                "keys": {"a": {"key": "k", "effort_budgets": {}}},
+                "aliases": {"q": {"model": "m", "default_budget": "tiny"}},
+            },
+            "default_budget is `tiny`",
+        ),
+    ],
+)
+def test_a_word_that_is_no_budget_is_a_bad_setting(settings, complaint):
+    with pytest.raises(ValueError, match=complaint):
+        Settings(upstream="http://127.0.0.1:1", **settings)
+
+
+@pytest.mark.parametrize(
+    "option", [{"reasoning": {"exclude": True}}, {"reasoning_format": "hidden"}, {"stream_reasoning": False}]
+)
+def test_an_option_that_hides_reasoning_is_taken_off_only_a_watched_request(option):
+    [name] = option
+    assert name in plan("sglang", **option).body
+    assert name not in plan("sglang", thinking_token_budget=5, **option).body

@@ -79,6 +79,6 @@ def test_what_works_directly_works_through_thinkgate(
         ChatFold(False),
     )
     outcome = run_now(loop.drive(Generation(plan, fold, 1 << 20), backend))
-    assert outcome.ending.status == "completed" and len(backend.sent) <= len(plan.added) + 1
+    assert outcome.ending.status == "completed" and len(backend.sent) <= len(plan.added + plan.guesses) + 1
     assert fold.completion(outcome)["choices"][0]["message"]["content"] == "A"
     assert all(backend.sent[-1][name] == fields[name] for name in fields.keys() & {"temperature", "top_k"})

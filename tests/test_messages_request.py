@@ -103,7 +103,7 @@ def test_a_strict_dialect_loses_extensions_and_keeps_the_limits_on_thinking():
 )
 def test_only_the_budget_is_left_of_thinking(thinking, kept, off):
     _, translation = message_request(thinking=thinking)
-    assert (translation.chat.get("thinking"), translation.thinking_off) == (kept, off)
+    assert (translation.chat.get("thinking"), translation.thinking is False) == (kept, off)
 
 
 def test_a_cap_of_0_is_sent_as_1():

@@ -119,7 +119,7 @@ async def test_an_effort_gives_no_budget_to_thinking_that_is_off(start_proxy, ba
     proxy = await start_proxy(effort_budgets={"high": 99})
     await ask(proxy, thinking={"type": "disabled"}, output_config={"effort": "high"})
     (sent,) = backend.seen
-    assert sent["chat_template_kwargs"] == {"enable_thinking": False} and "thinking_token_budget" not in sent
+    assert sent["chat_template_kwargs"]["enable_thinking"] is False and "thinking_token_budget" not in sent
 
 
 async def test_a_chat_backend_never_gets_anthropics_thinking_object(generic, start_proxy):
@@ -195,7 +195,7 @@ async def test_an_overflow_is_a_400_after_one_more_try(proxy, backend):
     "cap, script",
     [
         (0, lambda _: refusal(OVERFLOW)),
-        (9, lambda _: refusal("max_tokens is not supported")),
+        (9, lambda _: refusal("max_tokens is too small")),
         (9, lambda _: Stream([chunk({"content": "a"}), sse({"error": {"message": OVERFLOW}})])),
     ],
     ids=["no content is wanted", "another refusal", "the reply has begun"],
@@ -273,7 +273,7 @@ async def test_a_count_takes_the_cheapest_way_that_is_right(
 async def test_with_no_counting_route_one_token_is_generated_and_not_watched(start_proxy, backend):
     proxy = await start_proxy(default_budget=0, break_loops=True, strict_budget=True)
     assert await count(proxy, model="m@think-off", stream=True) == 10
-    off = {"chat_template_kwargs": {"enable_thinking": False}}
+    off = {"chat_template_kwargs": {"enable_thinking": False, "thinking": False}}
     assert backend.seen == [{"model": "m", "messages": [HI], "max_tokens": 1, **off}]
 
 

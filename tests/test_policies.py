@@ -80,7 +80,7 @@ async def test_a_bad_value_is_a_400_that_names_it(team, backend, header, model, 
 async def test_off_switches_thinking_off_unless_the_body_has_a_budget(proxy, backend):
     await proxy.chat(model="m@think-off"), await proxy.chat(model="m@think-off", thinking_budget=7)
     assert [(body["thinking_token_budget"], body.get("chat_template_kwargs")) for body in backend.seen] == [
-        (0, {"enable_thinking": False}),
+        (0, {"enable_thinking": False, "thinking": False}),
         (7, None),
     ]
 

@@ -238,13 +238,21 @@ def test_a_refused_key_or_model_is_no_invalid_prompt(status):
     [
         (
             "generic",
-            {"thinking": {"type": "enabled", "budget_tokens": 99}, "thinking_token_budget": 5},
-            {"thinking": {"type": "enabled", "budget_tokens": 5}, "thinking_token_budget": 5},
+            {"thinking": {"type": "adaptive", "budget_tokens": 99}, "thinking_token_budget": 5},
+            {"thinking": {"type": "adaptive", "budget_tokens": 5}, "thinking_token_budget": 5},
         ),
         ("dashscope", {"thinking_token_budget": 0}, {"thinking_budget": 1}),
         ("dashscope", {"enable_thinking": False}, {"enable_thinking": False}),
-        ("openrouter", {"reasoning_effort": "none"}, {"reasoning_effort": "none"}),
-        ("openrouter", {"max_tokens": 20}, {"max_tokens": 20, "reasoning": {"max_tokens": 19}}),
+        (
+            "openrouter",
+            {"reasoning_effort": "none"},
+            {"reasoning_effort": "none", "reasoning": {"enabled": False}},
+        ),
+        (
+            "openrouter",
+            {"max_tokens": 20, "thinking_token_budget": 50},
+            {"max_tokens": 20, "reasoning": {"max_tokens": 19}},
+        ),
         ("ollama", {"reasoning_effort": "minimal"}, {}),
         ("ollama", {"reasoning_effort": "low"}, {"reasoning_effort": "low"}),
     ],

@@ -26,7 +26,9 @@ def _default(name: str) -> str:
 @flags.upstream_key
 @flags.ca_file
 @flags.tokenizer
-@click.option("--default-budget", metavar="N", help="The thinking budget of a request that names none.")
+@click.option(
+    "--default-budget", metavar="N", help="For a request that names none: tokens, off, auto or an effort."
+)
 @click.option("--max-budget", metavar="N", help="The largest thinking budget allowed.")
 @click.option(
     "--effort-budgets", metavar="TABLE", help="The budget for each effort: `standard`, or low=512,high=8192."
@@ -34,6 +36,8 @@ def _default(name: str) -> str:
 @click.option(
     "--list-efforts", is_flag=True, default=None, help="List MODEL@think-low and the like as models."
 )
+@click.option("--ensure-answer", is_flag=True, default=None, help="Never let a reply be all thinking.")
+@click.option("--stop-when-sure", is_flag=True, default=None, help="Cut reasoning once the model is sure.")
 @click.option("--break-loops", is_flag=True, default=None, help="Cut reasoning that repeats itself.")
 @click.option("--max-thinking-seconds", metavar="S", help="Cut reasoning that goes on for longer.")
 @click.option("--answer-reserve", metavar="N", help="Lower the budget so that N tokens of the cap remain.")

@@ -4,6 +4,7 @@ import os
 import re
 from collections.abc import Sequence
 from fnmatch import fnmatchcase
+from itertools import product
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 from urllib.parse import SplitResult, urlsplit
@@ -23,7 +24,7 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 from proxy.config import cgroup, memory
 from proxy.config.memory import MIB
 from proxy.dialects.known import DIALECTS, by_name
-from proxy.reasoning.planning.budget import SUFFIX
+from proxy.reasoning.planning.budget import SUFFIX, BudgetPolicy
 from proxy.reasoning.planning.options import AnyCase, BudgetOptions, Seconds
 
 ENV_PREFIX = "THINKGATE_"
@@ -264,6 +265,16 @@ class Settings(BaseSettings, UpstreamOptions):
                 raise ValueError(f"aliases.{name}: `{alias.model}` is another alias; name the model itself")
             if self.upstreams and not any(upstream.serves(alias.model) for upstream in self.upstreams):
                 raise ValueError(f"aliases.{name}: no upstream serves `{alias.model}`")
+        return self
+
+    @model_validator(mode="after")
+    def _each_default_is_a_budget(self) -> Self:
+        """A word may name an effort from another layer's table, so each way of stacking them is tried."""
+        bases: Sequence[BudgetOptions] = self.all_upstreams() or [self]
+        keys, aliases = [BudgetOptions(), *self.keys.values()], [BudgetOptions(), *self.aliases.values()]
+        if any(isinstance(options.default_budget, str) for options in (*bases, *keys, *aliases)):
+            for layers in product(bases, keys, aliases):
+                BudgetPolicy.of(*layers).default  # noqa: B018
         return self
 
     @model_validator(mode="after")

@@ -12,7 +12,8 @@ from proxy.core.frame_shape import FrameShape, TokenPath
 Status = Literal["completed", "incomplete", "failed"]
 CountSource = Literal["backend", "tokenizer", "estimate"]
 BudgetOutcome = Literal["within", "cut", "overrun", "unenforced"]
-CutReason = Literal["budget", "loop", "time"]
+CutReason = Literal["budget", "loop", "time", "no_answer", "sure"]
+WhySkipped = Literal["backend", "request", "model"]
 
 Rank = TypeVar("Rank")
 
@@ -93,6 +94,22 @@ class Cut:
 
 
 @dataclass(slots=True, frozen=True)
+class SureReport:
+    """What `stop_when_sure` did for one reply, or why it was `skipped`."""
+
+    peeks: int = 0
+    peek_tokens: int = 0
+    confidence: float | None = None  # the last peek's
+    skipped: WhySkipped | None = None
+
+    def fields(self) -> Json:
+        if self.skipped:
+            return {"skipped": self.skipped}
+        confidence = self.confidence and round(self.confidence, 6)
+        return {"peeks": self.peeks, "peek_tokens": self.peek_tokens, "confidence": confidence}
+
+
+@dataclass(slots=True, frozen=True)
 class Outcome:
     """How a reply ended and what it used. `usage` has the shape of chat completions."""
 
@@ -104,10 +121,12 @@ class Outcome:
     budget: int | None = None
     budget_outcome: BudgetOutcome | None = None
     cut: Cut | None = None
+    sure: SureReport | None = None
+    is_unanswered: bool = False  # it reasoned, and ended with no answer and no tool call
 
     @property
     def intervened(self) -> bool:
-        return self.usage_repaired or self.budget is not None or self.cut is not None
+        return self.usage_repaired or self.budget is not None or bool(self.cut or self.sure)
 
     def report(self) -> Json:
         """The `thinkgate` object of a reply."""
@@ -117,6 +136,7 @@ class Outcome:
             "budget": self.budget,
             "budget_outcome": self.budget_outcome,
             **({"cut": {"by": self.cut.by, "reason": self.cut.reason}} if self.cut else {}),
+            **({"sure": self.sure.fields()} if self.sure else {}),
         }
 
 

@@ -1,11 +1,13 @@
 """The record that describes one kind of backend."""
 
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from proxy.core.codec import Json
 from proxy.core.fields import count_at
 
 CHAT_PATH = "/v1/chat/completions"
+COMPLETIONS_PATH = "/v1/completions"
 # Fields of other servers, which a strict one refuses even with the budget taken out of them.
 FOREIGN_CONTAINERS = ("custom_params", "reasoning", "thinking", "include_reasoning")
 
@@ -117,6 +119,11 @@ class Dialect:
     render: RenderRoute | None = None
     loaded_models_route: str | None = None  # lists the context sizes, past which it drops messages silently
     notices_hang_up_within: float = 0.0  # seconds, where a second call that came sooner would miss the cache
+
+    # How a peek is made. `beside` the running stream, it goes as a bare prompt, for a server whose chat would
+    # close the thought. `between` two calls, it goes as a chat request, for one that would not find the
+    # running stream's tokens in its cache.
+    peeks: Literal["beside", "between"] | None = None
 
     relays_responses: bool = False  # its own Responses API is better than a translation
     closes_after_stream: bool = False

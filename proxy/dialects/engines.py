@@ -31,6 +31,7 @@ ENGINES = (
         running_count=USAGE_AS_RUNNING_COUNT,
         streamed_count_is_chunks=True,
         render=RenderRoute("/tokenize", "prompt", detokenize="/detokenize"),
+        peeks="beside",
         budget_advice="start vLLM with --reasoning-parser, and without speculative decoding",
         usage_advice="use vLLM 0.28 or later with --reasoning-parser; no flag fixes its count outside ASCII",
     ),
@@ -45,6 +46,7 @@ ENGINES = (
         format_needs_thinking_off=True,
         tool_choice_needs_thinking_off=True,
         render=RenderRoute("/tokenize", "text", omits=("add_generation_prompt",), detokenize="/detokenize"),
+        peeks="between",
         budget_advice="start SGLang with --enable-strict-thinking and --reasoning-parser",
         usage_advice="start a recent SGLang with --reasoning-parser",
     ),
@@ -80,6 +82,7 @@ ENGINES = (
         render=RenderRoute("/apply-template", "prompt"),
         # Asked again at once, it picks another slot while the cached one is still being freed.
         notices_hang_up_within=1.1,
+        peeks="between",
         closes_after_stream=True,
         budget_advice="start llama-server without --reasoning-budget, which overrides the request",
     ),

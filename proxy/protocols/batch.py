@@ -7,7 +7,7 @@ from pydantic import Field
 
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import bad_request
-from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status, worst
+from proxy.core.events import BudgetOutcome, CountSource, Outcome, Status, SureReport, worst
 from proxy.core.fields import Fields, ListOf, Object, read_fields
 from proxy.core.values import memory_cost
 from proxy.protocols.chat.request import ChatFields
@@ -62,6 +62,20 @@ def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
         budget=outcomes[0].budget,
         budget_outcome=worst([outcome.budget_outcome for outcome in outcomes], get_args(BudgetOutcome)),
         cut=min(cuts, key=lambda cut: cut.by != "thinkgate", default=None),
+        sure=_join_sure([outcome.sure for outcome in outcomes if outcome.sure]),
+        is_unanswered=any(outcome.is_unanswered for outcome in outcomes),
+    )
+
+
+def _join_sure(reports: Sequence[SureReport]) -> SureReport | None:
+    """Summed peeks and the lowest confidence. It counts as skipped only if every conversation was."""
+    applied = [report for report in reports if not report.skipped]
+    if not applied:
+        return next(iter(reports), None)
+    return SureReport(
+        sum(report.peeks for report in applied),
+        sum(report.peek_tokens for report in applied),
+        min((report.confidence for report in applied if report.confidence is not None), default=None),
     )
 
 

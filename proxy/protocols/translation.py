@@ -3,8 +3,10 @@
 from collections.abc import Set
 
 from proxy.core.codec import Json
+from proxy.core.fields import put
 from proxy.dialects.dialect import Dialect
 from proxy.reasoning.planning.budget import BUDGET_KEYS
+from proxy.reasoning.planning.switches import switches_in
 
 # Every backend takes these, or else the planner reads them and takes them out.
 _ALWAYS_PASSED = BUDGET_KEYS | {
@@ -35,12 +37,18 @@ def passed_fields(body: Json, own_fields: Set[str], dialect: Dialect) -> Json:
         is_taken = dialect.extensions is None or name in dialect.extensions
         return name in _ALWAYS_PASSED or (is_extension and is_taken)
 
-    return {name: value for name, value in body.items() if value is not None and passes(name)}
+    passed = {name: value for name, value in body.items() if value is not None and passes(name)}
+    # The planner respells a switch, so it passes even where the backend would not take it.
+    for path, value in switches_in(body):
+        if path.partition(".")[0] not in passed:
+            put(passed, path, value)
+    return passed
 
 
 def set_cap(chat: Json, cap: int) -> None:
     """Make this the only cap on output, even if the client sent chat's own as an extension."""
-    chat.pop("max_completion_tokens", None)
+    for name in ("max_completion_tokens", "n_predict"):
+        chat.pop(name, None)
     chat["max_tokens"] = cap
 
 

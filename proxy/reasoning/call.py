@@ -50,11 +50,14 @@ class Call:
         self.purpose: Purpose = "answering" if form else "thinking"
         self.form, self.reader = form, reader
         self.decoder = ChatDecoder(equipment.max_event_bytes)
-        self.meter = Meter(running, equipment.count_chunk, plan.cap and plan.cap - spent)
+        self.meter = Meter(
+            running, equipment.count_chunk, plan.cap and plan.cap - spent, resumes=reader.resumes
+        )
         self.shortcut = Shortcut(reader, watch, running, equipment.max_event_bytes, equipment.clock)
         self.on_trial = form is not None  # the client has seen none of it, so another form may replace it
         self.was_replaced = False  # so it is no part of the reply
         self.withheld: list[Chunk] = []  # decoded, and not yet recorded or written
+        self.last_chunks: list[Chunk] = []  # recorded and not written, while the reply may yet be rescued
         self.unread: Iterator[Frame] = iter(())  # the rest of the read in which the generation stopped
         self.exhausted = False  # the backend has no more bytes
         self.saw_done = False
@@ -71,6 +74,15 @@ class Call:
         if not has_finished(self.reader):
             return self.meter.spent
         return count_at(self.usage_so_far, "completion_tokens") or self.reader.estimated_tokens()
+
+    @property
+    def may_need_rescue(self) -> bool:
+        """Whether it has finished a thought and given no answer."""
+        reader = self.reader
+        is_unanswered = reader.has_reasoned and not reader.has_answered and has_finished(reader)
+        return (
+            is_unanswered and not self.form and reader.streamed and len(self.last_chunks) < _MOST_BLANK_CHUNKS
+        )
 
     def decode(self, raw: bytes, payload: bytes, *, whole: bool) -> Chunk:
         """The full way for a frame that the shortcut did not take. Raises ApiError."""

@@ -3,11 +3,15 @@
     From      To        When
     TO_SEND   READING   the last call in the list has been sent
     READING   TO_SEND   the backend refused a field that thinkgate added, so the request goes without it
-    READING   PAUSED    a rule wants a cut, or an answering call failed before the client saw any of it
-    READING   ENDED     the call is over
+    READING   PAUSED    a rule wants a cut, the reply needs a rescue, or an answering call failed its trial
+    READING   TO_PEEK   the thought has reached a place for a peek
+    READING   ENDED     the call is over, or a rule fired again after the cut
     PAUSED    TO_SEND   there is a form of answering call to try
     PAUSED    READING   there is none, so the reply runs on
     PAUSED    ENDED     there is none, and the reply cannot or may not run on
+    TO_PEEK   READING   the peek runs beside the stream, or cannot be made
+    TO_PEEK   PAUSED    thinkgate hung up to peek, and the model is sure
+    TO_PEEK   TO_SEND   it is not, so another call resumes the thought
 
 A generation does no I/O. `drive` looks at its state and does what that asks for.
 """
@@ -31,18 +35,22 @@ from proxy.reasoning.continuing.continuation import (
     second_request,
     stitch,
     suits,
+    without_ending,
 )
 from proxy.reasoning.continuing.forms import Form
+from proxy.reasoning.continuing.open_thought import OpenThought
 from proxy.reasoning.counting.accounting import Account
 from proxy.reasoning.counting.tally import Tally
 from proxy.reasoning.estimate import chunk_tokens
 from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.reading.charging import Charger
 from proxy.reasoning.reading.ending import OUT_OF_TOKENS, ending_of, failed, has_finished
+from proxy.reasoning.reading.peek import Peek
 from proxy.reasoning.reading.reader import CallReader
 from proxy.reasoning.think_tags import Style
 from proxy.reasoning.watching.meter import ChunkCounter
 from proxy.reasoning.watching.rules import Decision
+from proxy.reasoning.watching.sure import SureRule
 from proxy.reasoning.watching.watch import Watch
 
 
@@ -50,6 +58,7 @@ class State(Enum):
     TO_SEND = auto()
     READING = auto()
     PAUSED = auto()  # nothing is read or written until `resolve` is told which forms there are
+    TO_PEEK = auto()  # the same, until `read_on` or `go_on_after_peek`
     ENDED = auto()
 
 
@@ -70,6 +79,7 @@ class Generation:
         self._writer = writer
         self._began = False  # a chunk has reached the writer
         self._cut: Handover | None = None  # the cut that is being considered, or was made
+        self._left_open: OpenThought | None = None  # set once thinkgate has hung up on the call to peek
         self._own_ending: Ending | None = None  # where thinkgate ended the reply itself
         self.on_first_token: Callable[[Generation], None] | None = None
         self.calls: list[Call] = []
@@ -97,8 +107,7 @@ class Generation:
     @property
     def must_not_run_on(self) -> bool:
         """While PAUSED: whether `strict_budget` forbids any more of this call's reasoning."""
-        over_budget = self.call.form is not None or (self._cut and self._cut.reason == "budget")
-        return self.plan.is_strict and bool(over_budget)
+        return self.plan.is_strict and self._cut is not None and self._cut.reason == "budget"
 
     def tally(self) -> Tally:
         """This may be asked at any time between two reads."""
@@ -151,7 +160,7 @@ class Generation:
 
     def broke_off(self, error: ApiError) -> bytes:
         """The call broke off. That fails the reply, unless only the trailing usage was lost."""
-        if self.state is State.PAUSED:
+        if self.state in (State.PAUSED, State.TO_PEEK):
             return self._end(error)
         if self.stopped:
             return b""
@@ -161,11 +170,47 @@ class Generation:
         """Leave PAUSED: make the next call, or else run on or end."""
         if form := self._next_form(options):
             return self._ask_for_the_answer(form)
-        if self.call.error:
+        if self.call.error or self.call.last_chunks:
             return self._end(self.call.error)
         if self.must_not_run_on:
             return self._stop_at_the_limit()
-        return self._run_on()
+        if self._cut and not self.call.form:
+            self._watch.waive(self._cut.reason)
+        return self._resume(self._left_open) if self._left_open else self.read_on()
+
+    def read_on(self) -> bytes:
+        """Go on with the same call, from where it stopped."""
+        call = self.call
+        self._enter(State.READING)
+        out = self._release()
+        if not self.stopped:
+            out += self._read(call.unread)
+        return out + self._end_call() if call.exhausted and not self.stopped else out
+
+    # Peeks
+
+    @property
+    def sure(self) -> SureRule:
+        assert self._watch.sure
+        return self._watch.sure
+
+    def begin_peek(self) -> str:
+        """The thought to peek with."""
+        return self.sure.begin_peek(self._thought())
+
+    def end_peek(self, peek: Peek | None) -> None:
+        """If the stream is still running and the model is sure, its next chunk of reasoning is cut."""
+        self.call.shortcut.end_run()
+        self.sure.end_peek(peek)
+
+    def give_up_peeking(self) -> None:
+        self.sure.skipped = "model"
+        self._watch.waive("sure")
+
+    def go_on_after_peek(self, left_open: OpenThought) -> bytes:
+        """Leave TO_PEEK, having hung up on the call."""
+        self._left_open = left_open
+        return self._consider(self.sure.decision) if self.sure.decision else self._resume(left_open)
 
     # From a frame to the writer
 
@@ -203,11 +248,18 @@ class Generation:
         if watch.rules and not chunk.whole:
             if decision := watch.judge(chunk):
                 call.withheld = [chunk]
-                self._consider(decision)
-                return b""
+                # A reply has one answering call at most, so a rule that fires in it ends the reply.
+                return self._stop_at_the_limit() if call.form else self._consider(decision)
             if self.plan.policy.cut_notice and watch.backend_just_cut and self.style.field:
                 out = self._mark_the_cut()
         call.record(chunk)
+        if self.plan.rescues:
+            if call.may_need_rescue:
+                call.last_chunks.append(chunk)
+                return out
+            out += self._write_last_chunks()
+        if watch.peek_is_due and not (call.reader.is_mid_tag or call.meter.is_at_cap):
+            self._enter(State.TO_PEEK)
         return out + self._write(chunk)
 
     def _take_on_trial(self, chunk: Chunk) -> bytes:
@@ -227,6 +279,10 @@ class Generation:
         call = self.call
         withheld, call.withheld, call.on_trial = call.withheld, [], False
         return b"".join([self._take(chunk) for chunk in withheld])
+
+    def _write_last_chunks(self) -> bytes:
+        chunks, self.call.last_chunks = self.call.last_chunks, []
+        return b"".join(map(self._write, chunks))
 
     def _write(self, chunk: Chunk) -> bytes:
         call, self._began = self.call, True
@@ -259,6 +315,7 @@ class Generation:
 
     def _add_call(self, request: Json, reader: CallReader, form: Form | None = None) -> Call:
         self._request = request
+        self._left_open = None
         self.call = Call(self.plan, reader, self._watch, self._equipment, self._spent(), form)
         self.calls.append(self.call)
         self._watch.follow(self.call.meter)
@@ -267,6 +324,15 @@ class Generation:
 
     def _spent(self) -> int:
         return sum(call.spent for call in self.calls if not call.was_replaced)
+
+    def _thought(self) -> str:
+        return "".join(call.reader.reasoning for call in self.calls if call.purpose == "thinking")
+
+    def _resume(self, left_open: OpenThought) -> bytes:
+        style, known = self.style, self.plan.policy.known_tags
+        reader = CallReader((style.tags, *known), starts_inside=not style.field, resumes=True)
+        self._add_call(left_open.resuming_request(self._thought(), self._spent()), reader)
+        return b""
 
     def _end_call(self, error: ApiError | None = None) -> bytes:
         call, error = self.call, error and error.bare()
@@ -277,29 +343,36 @@ class Generation:
         elif error and call.on_trial and error.is_refusal:
             call.error = error
             self._enter(State.PAUSED)
+        elif not error and call.last_chunks and self._can_be_rescued():
+            return self._consider(Decision("no_answer"))
         else:
             return self._end(error)
         return b""
 
+    def _can_be_rescued(self) -> bool:
+        has_room = self.plan.cap is None or self._spent() < self.plan.cap
+        return has_room and ending_of(self.call.reader, self.call.meter.cap).status == "completed"
+
     def _end(self, error: ApiError | None) -> bytes:
         call = self.call
         call.error = error and error.bare()
-        out = b"" if error else self._release()
+        out = (b"" if error else self._release()) + self._write_last_chunks()
         self._enter(State.ENDED)
         return out + b"".join(map(self._writer.write, call.reader.withheld_text()))
 
     # A cut
 
-    def _consider(self, decision: Decision) -> None:
-        thought = self._watch.thought
-        kept = decision.keep("".join(thought.pieces))
-        tokens = round(thought.tokens * len(kept) / (thought.chars or 1))
-        self._cut = Handover(decision.reason, kept, tokens, self.plan.policy.closing_line)
+    def _consider(self, decision: Decision) -> bytes:
+        thought, line = self._thought(), self.plan.policy.closing_line
+        kept = decision.keep(thought)
+        tokens = round((self._watch.thought.tokens or self._spent()) * len(kept) / (len(thought) or 1))
+        self._cut = Handover(decision.reason, kept, tokens, decision.last_words or line)
         self._enter(State.PAUSED)
+        return b""
 
     def _next_form(self, options: Options) -> Form | None:
         assert self._cut
-        if self._watch.answer_began or not fits(self.plan, self._cut.thought_tokens, options.context):
+        if self.call.reader.has_answered or not fits(self.plan, self._cut.thought_tokens, options.context):
             return None
         tried = [call.form for call in self.calls]
         return next((form for form in options.forms if form not in tried and suits(form, self.plan)), None)
@@ -307,14 +380,17 @@ class Generation:
     def _ask_for_the_answer(self, form: Form) -> bytes:
         assert self._cut
         out = self._leave_call()
-        self._watch.rules = []
+        self._watch.go_on_after_cut()
         reader = CallReader(self.plan.policy.known_tags, continuation=True, spots_tags=True)
         self._add_call(second_request(self.plan, form, self._cut, self.style, self._spent()), reader, form)
         return out
 
     def _leave_call(self) -> bytes:
-        self.call.was_replaced = self.call.on_trial
-        return b"" if self.call.on_trial or self._watch.answer_began else self._mark_the_cut()
+        call = self.call
+        call.was_replaced = call.on_trial
+        call.last_chunks = list(filter(None, map(without_ending, call.last_chunks)))
+        out = self._write_last_chunks()
+        return out if call.on_trial or call.reader.has_answered else out + self._mark_the_cut()
 
     def _mark_the_cut(self) -> bytes:
         """Write the notice, if there is one, and close a think block that is open in the content."""
@@ -328,13 +404,3 @@ class Generation:
         last = own_chunk(first.head, next(iter(first.choices)), {}, finish="length")
         last.awaits_report = True
         return out + self._writer.write(last)
-
-    def _run_on(self) -> bytes:
-        call = self.call
-        if self._cut and not call.form:
-            self._watch.waive(self._cut.reason)
-        self._enter(State.READING)
-        out = self._release()
-        if not self.stopped:
-            out += self._read(call.unread)
-        return out + self._end_call() if call.exhausted and not self.stopped else out

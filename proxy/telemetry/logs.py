@@ -78,6 +78,8 @@ def log_request(record: Record, now: float) -> None:
         fields["budget_outcome"] = outcome.budget_outcome
         if outcome.cut:
             fields |= {"cut_by": outcome.cut.by, "cut_reason": outcome.cut.reason}
+        fields["sure"] = outcome.sure and outcome.sure.fields()
+        fields["answered"] = False if outcome.is_unanswered else None
     elif record.is_unenforced:
         fields["budget_outcome"] = "unenforced"
     if record.dropped_tools:

@@ -73,6 +73,7 @@ class Metrics:
         self._endings = counter("thinkgate_endings", "Replies, by how they ended.", *_GENAI, "status")
         self._budgets = counter("thinkgate_budgets", "Replies with a budget, by outcome.", *_GENAI, "outcome")
         self._cuts = counter("thinkgate_cuts", "Replies whose reasoning was cut.", *_GENAI, "by", "reason")
+        self._unanswered = counter("thinkgate_unanswered", "Replies that were all reasoning.", *_GENAI)
         self._key_tokens = counter("thinkgate_key_tokens", "Tokens, by named key.", "key", "model", "type")
         self._requests = counter("thinkgate_http_requests", "Requests, by HTTP status.", "route", "code")
         self.store_failures = counter("thinkgate_store_failures", "Responses that could not be stored.")
@@ -101,6 +102,8 @@ class Metrics:
                 _series(self._budgets, *labels, outcome.budget_outcome).inc()
             if outcome.cut:
                 _series(self._cuts, *labels, outcome.cut.by, outcome.cut.reason).inc()
+            if outcome.is_unanswered:
+                _series(self._unanswered, *labels).inc()
         _series(self._duration, *labels, error.failure_code if error else "").observe(now - record.started)
         tokens = record.tokens()
         for kind, count in tokens.items():

@@ -123,14 +123,16 @@ def _results(record: Record) -> dict[str, object]:
         results |= {"thinkgate.budget": outcome.budget, "thinkgate.budget_outcome": outcome.budget_outcome}
         if outcome.cut:
             results |= {"thinkgate.cut.by": outcome.cut.by, "thinkgate.cut.reason": outcome.cut.reason}
+        if outcome.sure:
+            results |= {f"thinkgate.sure.{name}": value for name, value in outcome.sure.fields().items()}
     return results
 
 
-def _present(attributes: Mapping[str, object]) -> dict[str, str | int]:
+def _present(attributes: Mapping[str, object]) -> dict[str, str | float]:
     """Protobuf refuses half an emoji, and would lose the whole batch over one."""
     return {
         name: value
-        if isinstance(value, int)
+        if isinstance(value, int | float)
         else str(value)[:_LONGEST_VALUE].encode(errors="replace").decode()
         for name, value in attributes.items()
         if value is not None

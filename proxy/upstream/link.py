@@ -1,17 +1,22 @@
-"""The I/O of one generation: its calls, the probes behind a cut, and counting its tokens."""
+"""The I/O of one generation: its calls, the probes behind a cut, its peeks, and counting its tokens."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 
+from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.dialects.dialect import CHAT_PATH
 from proxy.dialects.hindrances import GUESSING_GATEWAY_HEADER
 from proxy.reasoning.continuing.continuation import Options, pause_before_second_call
+from proxy.reasoning.continuing.forms import Form
+from proxy.reasoning.continuing.open_thought import OpenThought
 from proxy.reasoning.continuing.probing import Subject
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.planning.plan import Plan
+from proxy.reasoning.reading.peek import Peek
 from proxy.upstream.http.pump import Outlet
 from proxy.upstream.learning.probes import silent_context
+from proxy.upstream.peeks import Peeker
 from proxy.upstream.routing import Upstream
 from proxy.upstream.sender import Caller, Sender
 
@@ -22,6 +27,7 @@ class BackendLink(Sender):
     ) -> None:
         super().__init__(upstream.backend, caller, CHAT_PATH, plan, outlet, raw)
         self._upstream = upstream
+        self.peeker = Peeker(upstream.backend, self._headers, plan) if plan.peeks else None
 
     async def read(self, generation: Generation) -> None:
         assert self._reply
@@ -33,36 +39,65 @@ class BackendLink(Sender):
             generation.on_first_token = None  # a cycle would keep the request's body in memory
 
     async def options(self, generation: Generation) -> Options:
-        memory, caller, plan = self._upstream.forms, self._caller, generation.plan
+        plan = generation.plan
         if not plan.policy.cuts:
             return Options()
-        self._pause = pause_before_second_call(plan, self._seconds_per_token(generation))
-        subject = Subject.of(plan)
+        self._prepare_to_hang_up(generation)
         if failed_form := generation.call.form:
-            memory.distrust(subject, failed_form)
-        with caller.deadline:
-            forms = await memory.forms(subject, plan.dialect, generation.style, caller.headers, caller.query)
+            self._upstream.forms.distrust(Subject.of(plan), failed_form)
+        with self._caller.deadline:
+            forms = await self._forms(generation)
             return Options(
-                forms, await silent_context(self._backend, plan.dialect, plan.model, caller.headers)
+                forms, await silent_context(self._backend, plan.dialect, plan.model, self._headers)
             )
+
+    async def open_thought(self, generation: Generation) -> OpenThought | None:
+        assert self.peeker
+        self._prepare_to_hang_up(generation)
+        with self._caller.deadline:
+            return await self.peeker.open_thought(generation.style, lambda: self._forms(generation))
+
+    async def peek(self, path: str, request: Json) -> Peek | None:
+        assert self.peeker
+        with self._caller.deadline:
+            await self.make_way()
+            return await self.peeker.peek(path, request)
+
+    def peek_beside(
+        self, path: str, request: Json, on_end: Callable[[Peek | None], None]
+    ) -> Callable[[], None]:
+        assert self.peeker
+        self.peeker.peek_beside(path, request, on_end)
+        return self.peeker.drop
+
+    def hang_up(self) -> None:
+        super().hang_up()
+        if self.peeker:
+            self.peeker.drop()
 
     async def count(self, texts: Sequence[str]) -> Mapping[str, int]:
         plan, caller = self._plan, self._caller
         try:
             with caller.deadline:
                 return await self._upstream.counter.count(
-                    texts, plan.dialect.tokenize, plan.model, caller.headers
+                    texts, plan.dialect.tokenize, plan.model, self._headers
                 )
         except ApiError:
             return {}  # an estimate is better than a reply with no ending
 
-    def _seconds_per_token(self, generation: Generation) -> float:
-        began, tokens = self._caller.record.first_token_at, generation.call.reader.estimated_tokens()
-        return (time.perf_counter() - began) / tokens if began and tokens else 0.0
+    async def _forms(self, generation: Generation) -> Sequence[Form]:
+        plan = generation.plan
+        about = (Subject.of(plan), plan.dialect, generation.style)
+        return await self._upstream.forms.forms(*about, self._headers, self._caller.query)
+
+    def _prepare_to_hang_up(self, generation: Generation) -> None:
+        began, tokens = self._caller.record.first_token_at, generation.tally().output_tokens
+        seconds_per_token = (time.perf_counter() - began) / tokens if began and tokens else 0.0
+        self._pause = pause_before_second_call(generation.plan, seconds_per_token)
 
     def _on_first_token(self, generation: Generation) -> None:
         caller, plan = self._caller, generation.plan
         caller.record.note_first_token()
         if generation.may_need_cut and not generation.call.form and plan.policy.cuts:
             subject = Subject.of(plan)
-            self._upstream.forms.start(subject, plan.dialect, generation.style, caller.headers, caller.query)
+            self._upstream.forms.start(subject, plan.dialect, generation.style, self._headers, caller.query)

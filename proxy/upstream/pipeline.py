@@ -1,5 +1,7 @@
 """The one way through: a chat request goes to a backend, and its reply comes back through a writer."""
 
+import time
+
 from proxy.core.codec import Json
 from proxy.core.events import Outcome, Writer
 from proxy.dialects.dialect import CHAT_PATH, Dialect
@@ -14,6 +16,7 @@ from proxy.upstream.http.response import NO_OUTLET
 from proxy.upstream.link import BackendLink
 from proxy.upstream.routing import Upstream
 from proxy.upstream.sender import Caller, Sender
+from proxy.upstream.thinking_clock import ThinkingClock
 
 
 class Pipeline:
@@ -69,7 +72,11 @@ class Pipeline:
         """Generate one reply. `raw` is the request's own bytes. A backend's failure is in the outcome."""
         upstream, caller, plan = self.upstream, self.caller, self.plan(request)
         most = upstream.backend.settings.max_event_bytes
-        generation = Generation(plan, writer, most, upstream.counter.count_chunk, charges=caller.charges)
+        clock = time.monotonic
+        if plan.time_limit:
+            outlet = timed = ThinkingClock(outlet)
+            clock = timed.now
+        generation = Generation(plan, writer, most, upstream.counter.count_chunk, caller.charges, clock)
         outcome = await drive(generation, BackendLink(upstream, caller, plan, outlet, raw))
         if outcome.upstream_id or not outcome.ending.error:
             self.learn(CHAT_PATH, plan, generation.plan)

@@ -9,6 +9,7 @@ from proxy.dialects.dialect import TokenizeRoute
 from proxy.protocols.chat.fold import ChatFold
 from proxy.protocols.translation import set_cap
 from proxy.reasoning.planning.budget import BudgetPolicy
+from proxy.reasoning.planning.plan import has_media
 from proxy.reasoning.planning.spelling import respell
 from proxy.upstream.pipeline import Pipeline
 from proxy.upstream.routing import NO_SUCH_ROUTE
@@ -41,7 +42,7 @@ async def _by_rendering(pipeline: Pipeline, body: Json) -> int | None:
     if not (render and tokenize) or render.omits:  # with a field left out, it might be another prompt
         return None
     answers_with_tokens = render.detokenize is not None
-    if not answers_with_tokens and _has_media(body):  # in text, a whole image is one short marker
+    if not answers_with_tokens and has_media(body):  # in text, a whole image is one short marker
         return None
     rendered = await _post(pipeline, render.path, body | dict(render.options))
     if answers_with_tokens:
@@ -72,8 +73,3 @@ async def _post(pipeline: Pipeline, path: str, body: Json) -> Json:
             object_in(await reply.read(settings.max_body_bytes, settings.idle_timeout, caller.charges.reply))
             or {}
         )
-
-
-def _has_media(body: Json) -> bool:
-    contents = (message.get("content") for message in body["messages"])
-    return any(part.get("type") != "text" for parts in contents if isinstance(parts, list) for part in parts)

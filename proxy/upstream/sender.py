@@ -9,6 +9,7 @@ from typing import TYPE_CHECKING, Protocol
 from proxy.core.charges import FREE, Chargeable
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
+from proxy.dialects.hindrances import OUTLIVING_HEADERS
 from proxy.reasoning.planning.plan import Plan
 from proxy.telemetry.record import Record
 from proxy.upstream.backend import Backend, Headers
@@ -60,6 +61,7 @@ class Sender:
     ) -> None:
         self._backend, self._caller, self._path = backend, caller, path
         self._plan, self._outlet, self._raw = plan, outlet, raw
+        self._headers = _without_outliving(caller.headers) if plan.is_watched else caller.headers
         self._reply: BackendResponse | None = None
         self._streams = False
         self._pause = 0.0  # seconds between hanging up on one call and sending the next
@@ -67,13 +69,11 @@ class Sender:
 
     async def send(self, request: Json) -> None:
         dialect, caller = self._plan.dialect, self._caller
-        if self._reply:
-            self.hang_up()
-            await asyncio.sleep(self._pause)
+        await self.make_way()
         self._streams = bool(request.get("stream"))
         data = self._raw if self._raw and request == self._plan.request else request
         reuse = not (self._streams and dialect.closes_after_stream)
-        headers, path = caller.headers, self._path + caller.query
+        headers, path = self._headers, self._path + caller.query
         if span := caller.record.span:
             self._span = span.begin_call(
                 caller.record, dialect, self._backend.address.origin, headers := headers.copy()
@@ -88,6 +88,13 @@ class Sender:
             self._note_failure(error)
             raise
         caller.adopt_headers(reply.headers)
+
+    async def make_way(self) -> None:
+        """Hang up on any earlier call, and give the backend time to notice."""
+        if self._reply:
+            self.hang_up()
+            self._reply = None
+            await asyncio.sleep(self._pause)
 
     async def read_into(self, reader: ReplyReader) -> None:
         reply, settings, caller = self._reply, self._backend.settings, self._caller
@@ -123,3 +130,12 @@ class Sender:
     def _note_failure(self, error: ApiError) -> None:
         if self._span:
             self._span.fail(error)
+
+
+def _without_outliving(headers: Headers) -> Headers:
+    if not any(name in headers for name in OUTLIVING_HEADERS):
+        return headers
+    headers = headers.copy()
+    for name in OUTLIVING_HEADERS:
+        headers.popall(name, None)
+    return headers

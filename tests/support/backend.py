@@ -37,6 +37,7 @@ class Backend:
         self.probes, self.probe_script = [], None  # with no script, a probe gets a 503
         self.reached, self.hung_up = asyncio.Event(), asyncio.Event()
         self.written = 0
+        self.renders = False  # whether `script` also answers /tokenize for a list of messages
         self.listing_status, self.listings = 200, 0
         self.url = None
         self.app = web.Application(client_max_size=0, handler_args={"auto_decompress": False})
@@ -61,7 +62,7 @@ class Backend:
     async def _tokenize(self, request):
         body = await request.json()
         if "messages" in body:
-            return web.Response(status=404)
+            return await self._scripted(request) if self.renders else web.Response(status=404)
         return web.json_response({"tokens": (body.get("prompt") or body["content"]).split()})
 
     async def _probed(self, request, body):

@@ -27,6 +27,7 @@ _OWN_FIELDS = {
     *("cache_control", "metadata", "context_management", "service_tier", "speed", "inference_geo"),
     "diagnostics",
 } - {"reasoning_format"}
+_THINKING = {"enabled": True, "disabled": False, "between_tools": False}
 # Claude Code's line differs from one conversation to the next, and would empty the prefix cache.
 _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
 
@@ -35,7 +36,7 @@ _BILLING_LINE = re.compile(r"^x-anthropic-billing-header:.*\n?", re.MULTILINE)
 class Translation:
     chat: Json
     effort: str | None  # It only picks a configured budget. A backend might refuse it, so `chat` lacks it.
-    thinking_off: bool  # The caller applies the dialect's switch.
+    thinking: bool | None  # The planner switches it on or off. `adaptive` is neither.
     dropped_tools: list[str]
 
 
@@ -69,14 +70,14 @@ def translate(body: Json, fields: PromptFields, dialect: Dialect) -> Translation
         chat["response_format"] = schema_format({"schema": output_format.json_schema})
 
     thinking = fields.thinking
-    thinking_off = thinking is not None and thinking.type in ("disabled", "between_tools")
+    is_on = _THINKING.get(thinking.type) if thinking else None
     chat.pop("thinking", None)
-    if thinking and thinking.budget_tokens is not None and not thinking_off:
+    if thinking and thinking.budget_tokens is not None and is_on is not False:
         chat["thinking"] = {"budget_tokens": thinking.budget_tokens}
     read_fields(ChatFields, chat)  # A chat field may have come along as an extension.
     # A system message may change the effort for the rest of the conversation.
     efforts = [config.effort, *(each.output_config.effort for each in fields.messages if each.output_config)]
-    return Translation(chat, next(filter(None, reversed(efforts)), None), thinking_off, sorted(tools.dropped))
+    return Translation(chat, next(filter(None, reversed(efforts)), None), is_on, sorted(tools.dropped))
 
 
 def _refuse_unsupported(body: Json) -> None:

@@ -57,7 +57,7 @@ def translate(
         set_cap(chat, fields.max_output_tokens)
     if fields.reasoning:
         chat["reasoning"] = {"max_tokens": body["reasoning"].get("max_tokens")}
-        chat["reasoning"] |= fields.reasoning.model_dump(include={"exclude"}, exclude_none=True)
+        chat["reasoning"] |= fields.reasoning.model_dump(include={"enabled", "exclude"}, exclude_none=True)
         if fields.reasoning.effort:
             chat["reasoning_effort"] = fields.reasoning.effort
     if fields.text and (response_format := _response_format(fields.text, body["text"])):

@@ -9,7 +9,8 @@ from proxy.core.fields import count_at, drop
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.estimate import prompt_tokens
 from proxy.reasoning.planning.budget import SPELLINGS
-from proxy.reasoning.planning.plan import CAP_FIELDS, Plan
+from proxy.reasoning.planning.plan import Plan
+from proxy.reasoning.planning.spelling import cap_fields
 from proxy.reasoning.think_tags import Style
 
 _ESTIMATE_MAY_BE_SHORT_BY = 1.15
@@ -44,8 +45,12 @@ def pause_before_second_call(plan: Plan, seconds_per_token: float) -> float:
 
 def suits(form: Form, plan: Plan) -> bool:
     """Whether the answer would still obey the request's `response_format` and tools."""
-    body = plan.body
-    if plan.has_format and plan.dialect.format_needs_thinking_off and form.thinking == "left":
+    body, dialect = plan.body, plan.dialect
+    forces_a_call = body.get("tools") and body.get("tool_choice") not in (None, "auto", "none")
+    if form.thinking == "left" and (
+        (plan.has_format and dialect.format_needs_thinking_off)
+        or (forces_a_call and dialect.tool_choice_needs_thinking_off)
+    ):
         return False
     return form.allows_tools or not body.get("tools") or body.get("tool_choice") == "none"
 
@@ -62,25 +67,33 @@ def fits(plan: Plan, thought_tokens: int, context: int | None) -> bool:
 
 
 def second_request(plan: Plan, form: Form, cut: Handover, style: Style, spent: int) -> Json:
-    """The planned request again, with the thought in it, no budget, and `spent` tokens off its cap."""
+    body = later_request(plan, spent)
+    if (running := plan.dialect.running_count) and running.switch in plan.added:
+        drop(body, running.switch)
+    return form.request(body, cut.thought + cut.last_words, style, plan.dialect)
+
+
+def later_request(plan: Plan, spent: int) -> Json:
+    """The planned request again, with no budget, and with `spent` tokens off its cap."""
     dialect, body = plan.dialect, dict(plan.body)
-    running_count = dialect.running_count and dialect.running_count.switch
-    unwanted = [*SPELLINGS, *dialect.budget_fields, dialect.closing_line_field]
-    for path in filter(None, [*unwanted, running_count if running_count in plan.added else None]):
+    for path in filter(None, [*SPELLINGS, *dialect.budget_fields, dialect.closing_line_field]):
         drop(body, path)
     if plan.cap:
-        body |= {name: plan.cap - spent for name in CAP_FIELDS if body.get(name) is not None}
+        for name in filter(lambda name: body.get(name) is not None, cap_fields(dialect)):
+            body[name] = max(1, min(count_at(body, name) or plan.cap, plan.cap) - spent)
     if least := count_at(body, "min_tokens"):
         body["min_tokens"] = max(0, least - spent)
-    return form.request(body, cut.thought + cut.last_words, style, dialect)
+    return body
 
 
 def stitch(chunk: Chunk, head: Json) -> None:
-    """Give a chunk of the second call the first call's identity, and no second role."""
+    """Give a chunk of the second call the first call's identity, and no second role or prompt."""
     chunk.body.update(head)
+    chunk.body.pop("prompt_token_ids", None)
     chunk.raw = None
-    if head:
-        for delta in chunk.deltas:
+    for delta in chunk.deltas:
+        delta.choice.pop("prompt_token_ids", None)
+        if head:
             delta.message.pop("role", None)
 
 
@@ -89,6 +102,16 @@ def keep_only_the_answer(chunk: Chunk) -> None:
     for delta in chunk.deltas:
         if type(delta.message.get("content")) is str:
             delta.message["content"] = delta.text
+
+
+def without_ending(chunk: Chunk) -> Chunk | None:
+    """What is left of one of a call's last chunks, if the reply is to go on after it."""
+    chunk.raw = chunk.usage = None
+    chunk.body.pop("usage", None)
+    for delta in chunk.deltas:
+        delta.finish = delta.choice["finish_reason"] = None
+        delta.choice.pop("usage", None)
+    return chunk if any(delta.reasoning or delta.message.get("content") for delta in chunk.deltas) else None
 
 
 def remove_running_count(chunk: Chunk, plan: Plan, *, is_first_call: bool) -> None:

@@ -10,10 +10,10 @@ from typing import Protocol, TypeVar
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
-from proxy.core.fields import count_at, get, put
+from proxy.core.fields import count_at, put
 from proxy.dialects.dialect import Dialect, RenderRoute
 from proxy.reasoning.continuing.forms import Form, FormName, candidates, usual_forms
-from proxy.reasoning.continuing.rendering import Fault, Judgement, judge, tags_in
+from proxy.reasoning.continuing.rendering import CANNOT_RENDER, Fault, Judgement, judge, render, tags_in
 from proxy.reasoning.estimate import text_tokens
 from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.planning.switches import switches_in
@@ -33,7 +33,6 @@ _ANSWER_CAP = 256
 _SMALLEST_CAP = 16  # hosted APIs refuse less
 _MOST_THAT_A_FORM_ADDS = 32  # tokens; a larger change in size means that the system prompt changed
 _REFUSED = (400, 422)
-_NO_SUCH_ROUTE = (*_REFUSED, 404, 405, 501)
 
 
 class Prober(Protocol):
@@ -99,9 +98,9 @@ class _Probing:
 
     async def first_prompt(self, route: RenderRoute) -> str | None:
         try:
-            prompt = await self._render(route, self.first)
+            prompt = await render(self.prober.post, route, self.first)
         except ApiError as error:
-            if error.status in _NO_SUCH_ROUTE:
+            if error.status in CANNOT_RENDER:
                 return None
             raise
         return prompt if QUESTION in prompt else None
@@ -112,7 +111,7 @@ class _Probing:
             self.style = Style(self.style.field, await self._templates_tags(route, first_prompt) or known[0])
 
         async def try_form(form: Form) -> Judgement:
-            prompt = await self._render(route, self._second(form, THOUGHT))
+            prompt = await render(self.prober.post, route, self._second(form, THOUGHT))
             return judge(first_prompt, prompt, QUESTION, THOUGHT, known)
 
         forms = self._candidates(tags_are_visible=True)
@@ -155,22 +154,9 @@ class _Probing:
     def _second(self, form: Form, thought: str) -> Json:
         return form.request(self.first, thought, self.style, self.dialect)
 
-    async def _render(self, route: RenderRoute, request: Json) -> str:
-        body = {key: value for key, value in request.items() if key not in route.omits}
-        reply = await self.prober.post(route.path, body | dict(route.options))
-        if route.detokenize:
-            tokens = {
-                "model": self.subject.model,
-                "tokens": reply.get("tokens"),
-                "skip_special_tokens": False,
-            }
-            reply = await self.prober.post(route.detokenize, tokens)
-        prompt = get(reply, route.prompt_at)
-        return prompt if isinstance(prompt, str) else ""
-
     async def _render_if_accepted(self, route: RenderRoute, form: Form) -> str:
         try:
-            return await self._render(route, self._second(form, THOUGHT))
+            return await render(self.prober.post, route, self._second(form, THOUGHT))
         except ApiError:
             return ""
 

@@ -1,12 +1,18 @@
-"""Judging a second call by the prompt that the server renders for it."""
+"""The prompt that a server renders for a request, and judging a second call by it."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
+from proxy.core.codec import Json
+from proxy.core.fields import get
+from proxy.dialects.dialect import RenderRoute
 from proxy.reasoning.estimate import text_tokens
 from proxy.reasoning.think_tags import Tags
+
+Post = Callable[[str, Json], Awaitable[Json]]  # from a path and a body to the reply; raises ApiError
+CANNOT_RENDER = (400, 404, 405, 422, 501)  # statuses that waiting will not cure
 
 Fault = Literal[
     "is refused", "loses the thought", "makes the model think again", "leaves no turn to answer in"
@@ -29,6 +35,17 @@ class Judgement:
     keeps_start: bool = True  # the prompt begins as the first call's did, so the server's cache serves it
     added_tokens: int = 0
     allows_tools: bool = True
+
+
+async def render(post: Post, route: RenderRoute, request: Json) -> str:
+    """The prompt for a chat request, or "" if the reply has none."""
+    body = {key: value for key, value in request.items() if key not in route.omits}
+    reply = await post(route.path, body | dict(route.options))
+    if route.detokenize:
+        tokens = {"model": request["model"], "tokens": reply.get("tokens"), "skip_special_tokens": False}
+        reply = await post(route.detokenize, tokens)
+    prompt = get(reply, route.prompt_at)
+    return prompt if isinstance(prompt, str) else ""
 
 
 def judge(first: str, second: str, question: str, thought: str, known: Sequence[Tags]) -> Judgement:

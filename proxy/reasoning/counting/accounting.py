@@ -4,13 +4,15 @@ from collections.abc import Mapping, Sequence
 from typing import get_args
 
 from proxy.core.codec import Json
-from proxy.core.events import BudgetOutcome, CountSource, Cut, Ending, Outcome, worst
+from proxy.core.events import BudgetOutcome, CountSource, Cut, Ending, Outcome, SureReport, worst
 from proxy.core.fields import count_at
 from proxy.reasoning.call import Call
 from proxy.reasoning.continuing.continuation import Handover
+from proxy.reasoning.counting.tally import Tally
 from proxy.reasoning.counting.usage import REASONING_TOKENS, ReasoningCount, across_cut, with_reasoning_tokens
 from proxy.reasoning.estimate import prompt_tokens, text_tokens
 from proxy.reasoning.planning.plan import Plan
+from proxy.reasoning.reading.ending import has_finished
 from proxy.reasoning.watching.watch import Watch
 
 _Counted = tuple[Json | None, int, CountSource | None]  # a usage, its reasoning tokens, and their source
@@ -46,6 +48,12 @@ class Account:
 
     def outcome(self, counted: Mapping[str, int]) -> Outcome:
         usage, tokens, source = self._of_several_calls(counted) if self._left else self._of_one_call(counted)
+        if usage is None and self._lost_usage_by_streaming():
+            spent = max(tokens, Tally.of(self._calls).output_tokens)
+            usage, source = (
+                across_cut({}, {"prompt_tokens": prompt_tokens(self._plan.body)}, spent, 0),
+                "estimate",
+            )
         if self._cut:
             cut: Cut | None = Cut("thinkgate", self._cut.reason)
         else:
@@ -62,7 +70,24 @@ class Account:
             budget=self._plan.budget,
             budget_outcome=self._budget_outcome(tokens, cut),
             cut=cut,
+            sure=self._sure_report(),
+            is_unanswered=self._is_unanswered(),
         )
+
+    def _lost_usage_by_streaming(self) -> bool:
+        """The client asked for a whole reply, which would have had a usage."""
+        plan = self._plan
+        return plan.dialect.streams_lack_usage and "stream" in plan.added and not self._ending.error
+
+    def _sure_report(self) -> SureReport | None:
+        if self._watch.sure:
+            return self._watch.sure.report()
+        return SureReport(skipped=self._plan.sure_skipped) if self._plan.sure_skipped else None
+
+    def _is_unanswered(self) -> bool:
+        if self._ending.error or self._last.reader.has_answered:
+            return False
+        return any(call.reader.has_reasoned for call in self._calls)
 
     def _of_one_call(self, counted: Mapping[str, int]) -> _Counted:
         tokens, source = self._counts[0].best(counted)
@@ -71,7 +96,9 @@ class Account:
     def _of_several_calls(self, counted: Mapping[str, int]) -> _Counted:
         tokens, spent, sources = 0, 0, []
         for call, count in zip(self._left, self._counts, strict=False):
-            reasoning, source = count.best(counted, watched=round(call.meter.tokens))
+            reasoning, source = count.best(
+                counted, None if has_finished(call.reader) else round(call.meter.tokens)
+            )
             has_running_count = count_at(call.usage_so_far, "completion_tokens")
             tokens += reasoning
             spent += max(reasoning, call.spent) if has_running_count else reasoning

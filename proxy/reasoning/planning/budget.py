@@ -3,12 +3,13 @@
 import math
 import re
 from dataclasses import dataclass
-from typing import Self, cast
+from typing import Self
 
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
 from proxy.core.fields import get
-from proxy.reasoning.planning.options import LARGEST_BUDGET, STANDARD_EFFORTS, BudgetOptions
+from proxy.reasoning.planning.options import LARGEST_BUDGET, STANDARD_EFFORTS, BudgetOptions, auto_in
+from proxy.reasoning.planning.switches import asks_to_think
 
 UNLIMITED = -1
 TIME_LIMIT = "max_thinking_seconds"
@@ -31,18 +32,28 @@ _CONTAINERS = [path.partition(".")[0] for path in SPELLINGS if "." in path]
 
 @dataclass(frozen=True, slots=True)
 class Chosen:
-    """A budget that a client chose outside the body: in the header, or in the model's name."""
+    """A budget as somebody chose it, before any limit."""
 
-    budget: int
-    source: str  # the header's name, or `model`
-    is_number: bool = False
+    tokens: int
+    source: str  # the field, the header or the setting that holds it
+    is_number: bool = False  # the request itself gave it, and as a number
     is_off: bool = False
+
+
+@dataclass(frozen=True, slots=True)
+class Budget:
+    """What is decided for one request."""
+
+    tokens: int | None  # None for unlimited
+    room: int | None = None  # any more reasoning would take the part of the cap that is kept for the answer
+    thinking: bool | None = None  # whether to switch it on or off; None leaves it as the server has it
 
 
 class BudgetPolicy(BudgetOptions):
     """The options that apply to one request."""
 
-    chosen: Chosen | None = None
+    chosen: Chosen | None = None  # in the header, or in the model's name
+    thinking: bool | None = None  # on or off, where the client's protocol says so in a way of its own
 
     @classmethod
     def of(cls, upstream: BudgetOptions, *layers: BudgetOptions) -> "BudgetPolicy":
@@ -57,51 +68,97 @@ class BudgetPolicy(BudgetOptions):
     @property
     def has_rules(self) -> bool:
         """Whether something other than a budget may cut a reply."""
-        return bool(self.break_loops or self.max_thinking_seconds)
+        return bool(
+            self.break_loops or self.max_thinking_seconds or self.ensure_answer or self.stop_when_sure
+        )
+
+    @property
+    def default(self) -> Chosen | None:
+        """Raises ValueError for a word that is no budget."""
+        if not isinstance(self.default_budget, str):
+            return None if self.default_budget is None else Chosen(self.default_budget, "default_budget")
+        if chosen := self._word(self.default_budget, "default_budget"):
+            return chosen
+        raise ValueError(f"default_budget is `{self.default_budget[:40]}`, and should be {self._choices()}")
 
     def sets_budget(self, effort: str = "", *, has_cap: bool = False) -> bool:
         """Whether the header, the suffix or the settings give a request a budget."""
         if self.max_budget is not None or (has_cap and self.answer_reserve):
             return True
-        if self.chosen:
-            return self.chosen.budget != UNLIMITED
-        return self.default_budget is not None or effort in self.effort_budgets
+        chosen = self.chosen or self.for_effort(effort) or self.default
+        return chosen is not None and chosen.tokens != UNLIMITED
+
+    def for_effort(self, effort: str) -> Chosen | None:
+        return (
+            Chosen(self.effort_budgets[effort], "effort_budgets") if effort in self.effort_budgets else None
+        )
 
     def choosing(self, value: str, source: str) -> Self:
         """The same policy, with the budget that a header or a suffix names. Raises a 400 for a bad one."""
+        if re.fullmatch(r"[0-9]{1,10}", value.strip()) and int(value) <= LARGEST_BUDGET:
+            return self.model_copy(update={"chosen": Chosen(int(value), source, is_number=True)})
+        if chosen := self._word(value, source):
+            return self.model_copy(update={"chosen": chosen})
+        if auto := auto_in(value, self.stop_when_sure):
+            return self.model_copy(update={"stop_when_sure": auto})
+        where = f"`{SUFFIX}` in `model`" if source == "model" else f"`{source}`"
+        raise bad_request(f"{where} has the value `{value[:40]}`. It must be {self._choices()}.", source)
+
+    def _word(self, value: str, source: str) -> Chosen | None:
         efforts = STANDARD_EFFORTS | self.effort_budgets
         word = value.strip() if value.strip() in efforts else value.strip().lower()
-        if re.fullmatch(r"[0-9]{1,10}", word) and int(word) <= LARGEST_BUDGET:
-            chosen = Chosen(int(word), source, is_number=True)
-        elif word in ("off", "unlimited"):
-            chosen = Chosen(0, source, is_off=True) if word == "off" else Chosen(UNLIMITED, source)
-        elif word in efforts:
-            chosen = Chosen(efforts[word], source)
-        else:
-            where = f"`{SUFFIX}` in `model`" if source == "model" else f"`{source}`"
-            choices = (
-                f"a number of tokens up to {LARGEST_BUDGET}, or one of unlimited, off, {', '.join(efforts)}"
-            )
-            raise bad_request(f"{where} has the value `{value[:40]}`. It must be {choices}.", source)
-        return self.model_copy(update={"chosen": chosen})
+        if word == "off":
+            return Chosen(0, source, is_off=True)
+        tokens = UNLIMITED if word == "unlimited" else efforts.get(word)
+        return None if tokens is None else Chosen(tokens, source)
+
+    def _choices(self) -> str:
+        efforts = ", ".join(STANDARD_EFFORTS | self.effort_budgets)
+        return (
+            f"a number of tokens up to {LARGEST_BUDGET}, or one of unlimited, off, {efforts}, auto, "
+            "or auto with a confidence between 0 and 1, such as auto-0.95"
+        )
 
 
-def resolve_budget(body: Json, policy: BudgetPolicy, cap: int | None) -> int | None:
-    """The budget that applies, or None for unlimited. Raises a 400 for one that cannot."""
-    budget = _in_body(body, policy)
-    if budget is None and (chosen := policy.chosen):
-        budget = _allowed(chosen.budget, chosen.source, policy) if chosen.is_number else chosen.budget
-    if budget is None and policy.effort_budgets:
-        budget = policy.effort_budgets.get(effort_in(body))
-    if budget is None:
-        budget = policy.default_budget
-    bounds = {budget, policy.max_budget, policy.room_to_think(cap)} - {None, UNLIMITED}
-    return min(cast(set[int], bounds), default=None)
+def decide_budget(body: Json, policy: BudgetPolicy, cap: int | None) -> Budget:
+    """The one place where a request's budget is decided. Raises a 400 for one that cannot apply."""
+    switches = {asks_to_think(body), policy.thinking} - {None}
+    thinking = all(switches) if switches else None
+    chosen = _choice(body, policy, thinking)
+    tokens = None if chosen is None or chosen.tokens == UNLIMITED else chosen.tokens
+    is_clients_number = bool(chosen and chosen.is_number and tokens is not None)
+
+    if policy.max_budget is not None and (tokens is None or tokens > policy.max_budget):
+        if chosen and is_clients_number and not policy.clamp_budget:
+            asked = f"`{chosen.source}` asks for {tokens} tokens"
+            raise bad_request(f"{asked}, but the most allowed here is {policy.max_budget}.", chosen.source)
+        tokens, is_clients_number = policy.max_budget, False
+
+    # A client that gives a number beside its cap has made room for the answer itself.
+    keeps_a_quarter = policy.ensure_answer or (tokens is not None and not is_clients_number)
+    if (room := _room_to_think(policy, cap, keeps_a_quarter)) is not None:
+        tokens = room if tokens is None else min(tokens, room)
+    return Budget(tokens, room, False if chosen and chosen.is_off else thinking)
 
 
-def chose_off(body: Json, policy: BudgetPolicy) -> bool:
-    """Whether the header or the suffix says `off`, and no budget in the body outranks it."""
-    return bool(policy.chosen and policy.chosen.is_off) and _in_body(body, policy) is None
+def _choice(body: Json, policy: BudgetPolicy, thinking: bool | None) -> Chosen | None:
+    """The first budget that anybody chose, in order of precedence."""
+    if chosen := _in_body(body) or policy.chosen:
+        return chosen
+    if policy.default_budget is None and not policy.effort_budgets:
+        return None
+    effort = effort_in(body)
+    chosen = policy.for_effort(effort) or policy.default
+    wants_thinking = bool(effort) if thinking is None else thinking
+    return None if chosen and chosen.is_off and wants_thinking else chosen
+
+
+def _room_to_think(policy: BudgetPolicy, cap: int | None, keeps_a_quarter: bool) -> int | None:
+    """How much of the cap is not kept for the answer. None if nothing is kept."""
+    if cap is None or policy.answer_reserve == 0 or not (policy.answer_reserve or keeps_a_quarter):
+        return None
+    reserve = policy.answer_reserve or -(-cap // 4)
+    return min(max(0, cap - reserve), LARGEST_BUDGET)
 
 
 def has_budget(body: Json, policy: BudgetPolicy) -> bool:
@@ -129,7 +186,7 @@ def resolve_time_limit(body: Json, policy: BudgetPolicy) -> float | None:
     return min(float(asked), policy.max_thinking_seconds or math.inf)
 
 
-def _in_body(body: Json, policy: BudgetPolicy) -> int | None:
+def _in_body(body: Json) -> Chosen | None:
     if BUDGET_KEYS.isdisjoint(body):
         return None
     for name in _CONTAINERS:
@@ -141,12 +198,4 @@ def _in_body(body: Json, policy: BudgetPolicy) -> int | None:
             raise bad_request(
                 f"`{path}` must be an integer from 0 to {LARGEST_BUDGET}, or -1 for unlimited.", path
             )
-    return _allowed(given[0][1], given[0][0], policy) if given else None
-
-
-def _allowed(budget: int, source: str, policy: BudgetPolicy) -> int:
-    if policy.max_budget is not None and budget > policy.max_budget and not policy.clamp_budget:
-        raise bad_request(
-            f"`{source}` asks for {budget} tokens, but the most allowed here is {policy.max_budget}.", source
-        )
-    return budget
+    return Chosen(given[0][1], given[0][0], is_number=True) if given else None

@@ -1,8 +1,9 @@
 """The budget options that the settings, an upstream, a key and an alias can each set."""
 
+import re
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, BeforeValidator, ConfigDict, Field
+from pydantic import BaseModel, BeforeValidator, ConfigDict, Field, model_validator
 from pydantic_settings import NoDecode
 
 from proxy.core.codec import loads
@@ -10,12 +11,47 @@ from proxy.reasoning.think_tags import KNOWN_TAGS, Tags
 
 LARGEST_BUDGET = 2**31 - 1
 STANDARD_EFFORTS = {"low": 1024, "medium": 4096, "high": 16384}
+USUAL_CONFIDENCE = 0.98
+
+_ON, _OFF = ("true", "yes", "on", "1"), ("false", "no", "off", "0")
 
 
 def _not_boolean(value: Any) -> Any:
     if isinstance(value, bool):
         raise ValueError("should be a number, not true or false")
     return value
+
+
+def _number_or_word(value: Any) -> Any:
+    """Which words are efforts depends on other options, so BudgetPolicy checks a word."""
+    if value is False:  # YAML reads a bare `off` so
+        return "off"
+    if isinstance(value, str) and re.fullmatch(r"\s*-?[0-9]{1,20}\s*", value):
+        value = int(value)
+    is_number = type(value) in (int, float) and 0 <= value <= LARGEST_BUDGET and value == int(value)
+    if not (value is None or is_number or isinstance(value, str)):
+        raise ValueError(
+            f"should be a number from 0 to {LARGEST_BUDGET}, or off, unlimited, auto or an effort"
+        )
+    return value
+
+
+def _switch_or_confidence(value: Any) -> Any:
+    if isinstance(value, str) and re.fullmatch(r"[0-9]*\.[0-9]+", value.strip()):
+        value = float(value)
+    if type(value) is float and 0 < value <= 1:
+        return value
+    if str(value).strip().lower() not in _ON + _OFF:
+        raise ValueError("should be true, false, or a confidence above 0 and up to 1")
+    return str(value).strip().lower() in _ON
+
+
+def auto_in(word: str, current: bool | float) -> bool | float:
+    """What `auto` or `auto-0.95` makes of `stop_when_sure`. It is false for any other word."""
+    match = re.fullmatch(r"auto(?:-([0-9]*\.?[0-9]+))?", word.strip().lower()[:40])
+    if match and match[1]:
+        return 0 < float(match[1]) <= 1 and float(match[1])
+    return bool(match) and (current or True)
 
 
 def _effort_table(value: Any) -> Any:
@@ -43,11 +79,15 @@ class BudgetOptions(BaseModel):
 
     model_config = ConfigDict(extra="forbid", defer_build=True, hide_input_in_errors=True)
 
-    default_budget: Tokens | None = None
+    default_budget: Annotated[int | str | None, BeforeValidator(_number_or_word)] = None
     effort_budgets: Annotated[dict[str, Tokens], NoDecode, BeforeValidator(_effort_table)] = {}
     max_budget: Tokens | None = None
     clamp_budget: bool = False
     answer_reserve: Tokens | None = None
+    ensure_answer: bool = False
+    stop_when_sure: Annotated[bool | float, BeforeValidator(_switch_or_confidence)] = False
+    sure_interval: Annotated[Tokens, Field(gt=0)] = 256
+    sure_cue: Annotated[str, Field(pattern=r"\S")] = "\n**Final Answer**\n\\boxed"
     break_loops: bool = False
     max_thinking_seconds: Annotated[Seconds | None, BeforeValidator(_not_boolean)] = None
     enforce: bool = True
@@ -61,6 +101,24 @@ class BudgetOptions(BaseModel):
     think_opens_in_prompt: bool = False
     think_tags: tuple[Tag, Tag] | None = None
 
+    @model_validator(mode="before")
+    @classmethod
+    def _auto_is_a_rule_and_no_number(cls, given: Any) -> Any:
+        """So the search for a default goes on, to the key's or the upstream's."""
+        word = given.get("default_budget") if isinstance(given, dict) else None
+        if isinstance(word, str) and (
+            auto := auto_in(word, _switch_or_confidence(given.get("stop_when_sure", False)))
+        ):
+            return {name: value for name, value in given.items() if name != "default_budget"} | {
+                "stop_when_sure": auto
+            }
+        return given
+
+    @property
+    def sure_confidence(self) -> float | None:
+        """The confidence at which the thinking is stopped, if it is."""
+        return USUAL_CONFIDENCE if self.stop_when_sure is True else self.stop_when_sure or None
+
     @property
     def known_tags(self) -> tuple[Tags, ...]:
         return (Tags(*self.think_tags), *KNOWN_TAGS) if self.think_tags else KNOWN_TAGS
@@ -73,9 +131,3 @@ class BudgetOptions(BaseModel):
     def slack(self, budget: int) -> int:
         """How far a backend may run past a budget before thinkgate cuts."""
         return max(self.slack_tokens, int(budget * self.slack_ratio))
-
-    def room_to_think(self, cap: int | None) -> int | None:
-        """How much of the cap on output is not kept for the answer."""
-        if cap is None or self.answer_reserve is None:
-            return None
-        return min(max(0, cap - self.answer_reserve), LARGEST_BUDGET)

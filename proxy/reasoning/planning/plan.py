@@ -1,24 +1,19 @@
 """From a chat request to what the backend is sent, and what will be watched."""
 
-import re
 from collections.abc import Set
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_request
-from proxy.core.fields import count_at, get, put
+from proxy.core.events import WhySkipped
+from proxy.core.fields import count_at, drop, get, put
 from proxy.dialects.dialect import Dialect
+from proxy.dialects.hindrances import BLINDING_OPTIONS
 from proxy.reasoning.estimate import text_tokens
-from proxy.reasoning.planning.budget import (
-    BudgetPolicy,
-    chose_off,
-    resolve_budget,
-    resolve_time_limit,
-)
-from proxy.reasoning.planning.spelling import drop_unknown_effort, fit_history, respell
-from proxy.reasoning.planning.switches import is_thinking_off, switch_thinking_off
-
-CAP_FIELDS = ("max_completion_tokens", "max_tokens")
+from proxy.reasoning.planning.blame import Guess, blamed_fields
+from proxy.reasoning.planning.budget import Budget, BudgetPolicy, decide_budget, resolve_time_limit
+from proxy.reasoning.planning.spelling import cap_in, fit_cap, fit_effort, fit_history, fit_switch, respell
+from proxy.reasoning.planning.switches import is_thinking_off
 
 # Options that a backend will not stream, or that a second call would not reproduce.
 _UNCUTTABLE_OPTIONS = ("use_beam_search", "echo", "audio", "continue_final_message")
@@ -37,10 +32,12 @@ class Plan:
     refused: Set[str]  # the fields to leave out, such as those that this backend would not take
     added: list[str]  # the fields that are thinkgate's doing
     budget_fields: list[str]  # those that hold the budget
+    guesses: list[Guess] = field(default_factory=list)  # its other choices that a backend may refuse
     is_translated: bool = False  # thinkgate made its messages, from another protocol's
     is_native: bool = False  # for a backend's own Responses API, which is relayed and not watched
     is_watched: bool = False
     time_limit: float | None = None
+    sure_skipped: WhySkipped | None = None  # why `stop_when_sure` cannot apply, though it is on
     cut_after: int | None = None  # the reasoning tokens past which the budget cuts; None where it cannot
 
     @property
@@ -62,6 +59,14 @@ class Plan:
     @property
     def is_strict(self) -> bool:
         return self.policy.strict_budget and self.budget is not None
+
+    @property
+    def rescues(self) -> bool:
+        return self.is_watched and self.policy.ensure_answer
+
+    @property
+    def peeks(self) -> bool:
+        return bool(self.policy.stop_when_sure) and not self.sure_skipped
 
     @property
     def starts_in_think_block(self) -> bool:
@@ -89,16 +94,19 @@ class Plan:
         return bool(self.tokens_of_closing_line(reasoning)) or abs(tokens - self.budget) <= _BUDGET_MARGIN
 
     def blamed_by(self, error: ApiError) -> set[str]:
-        """The added fields that a backend's refusal names."""
-        if not error.is_refusal:
-            return set()
-        words = set(re.findall(r"\w+", f"{error.message} {error.param}"))
-        blamed = {path for path in self.added if path.rpartition(".")[2] in words}
-        blamed = blamed or {path for path in self.added if path.partition(".")[0] in words - {"messages"}}
-        if self.dialect.budget_refusal_hint in words:
-            blamed |= set(self.dialect.budget_fields) & set(self.added)
-        # A reply that does not stream could not be stopped at its budget.
-        return blamed - {"stream"} if self.is_strict else blamed
+        """What to add to `refused` so that the request may be accepted, if a refusal is thinkgate's doing."""
+        blamed = blamed_fields(error, self.added, self.dialect)
+        if self.is_strict:
+            blamed.discard("stream")  # a reply that does not stream could not be stopped at its budget
+        # Only one guess is taken back at a time, since a single word in the message may blame several.
+        guess = next((guess for guess in self.guesses if guess.is_blamed_by(error)), None)
+        return {guess.name} if guess and not blamed else blamed
+
+    def add(self, path: str, value: bool | str = True) -> None:
+        """Add a field of thinkgate's, unless the client has set it or the backend has refused it."""
+        if path not in self.refused and not get(self.body, path):
+            put(self.body, path, value)
+            self.added.append(path)
 
     def without(self, fields: Set[str]) -> "Plan":
         if self.is_native:
@@ -107,72 +115,103 @@ class Plan:
 
 
 def native_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str]) -> Plan:
-    """Plan a request to a backend's own Responses API. Only the budget's spelling changes."""
+    """Plan a request to a backend's own Responses API. Only the budget and the switch are respelt."""
     cap = count_at(request, "max_output_tokens")
-    budget, asked = resolve_budget(request, policy, cap), dict(request)
-    if chose_off(request, policy):
-        put(asked, "reasoning.effort", "none")
+    budget = decide_budget(request, policy, cap)
     # A dialect's chat route may reject `reasoning`, but on this one it is at home.
-    at_home = replace(dialect, rejects=tuple(name for name in dialect.rejects if name != "reasoning"))
-    body, fields = respell(asked, at_home, budget, cap, refused)
-    drop_unknown_effort(body, dialect, policy.effort_budgets.keys())
-    return Plan(request, body, dialect, policy, cap, budget, refused, fields, fields, is_native=True)
+    rejects = tuple(name for name in dialect.rejects if name != "reasoning")
+    at_home = replace(dialect, rejects=rejects, thinking_switch="reasoning.effort")
+    plan = _in_dialect(request, at_home, policy, refused, budget, cap)
+    plan.dialect, plan.is_native = dialect, True
+    return plan
 
 
 def make_plan(
     request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str], translated: bool = False
 ) -> Plan:
     """Plan a validated chat request. Raises a 400 for a budget that cannot apply."""
-    cap = count_at(request, "max_completion_tokens") or count_at(request, "max_tokens") or None
-    budget, time_limit, asked = (
-        resolve_budget(request, policy, cap),
-        resolve_time_limit(request, policy),
-        request,
-    )
-    if chose_off(request, policy):
-        switch_thinking_off(asked := dict(request), dialect)
-    body, budget_fields = respell(asked, dialect, budget, cap, refused)
-    if policy.effort_budgets:
-        drop_unknown_effort(body, dialect, policy.effort_budgets.keys())
-    if dialect.only_cap_field and cap:
-        body = {key: value for key, value in body.items() if key not in CAP_FIELDS}
-        body[dialect.only_cap_field] = cap
-    added = [*budget_fields, *(fit_history(body, dialect, refused) if translated else ())]
-    plan = Plan(request, body, dialect, policy, cap, budget, refused, added, budget_fields, translated)
-
-    def add(path: str, value: bool | str = True) -> None:
-        if path not in refused and not get(body, path):
-            put(body, path, value)
-            added.append(path)
-
-    if plan.sends_budget and dialect.closing_line_field and policy.closing_line:
+    cap = cap_in(request, dialect)
+    budget, time_limit = decide_budget(request, policy, cap), resolve_time_limit(request, policy)
+    plan = _in_dialect(request, dialect, policy, refused, budget, cap)
+    body, plan.is_translated = plan.body, translated
+    if cap:
+        plan.guesses += fit_cap(body, dialect, cap, refused, is_translated=translated)
+    if translated:
+        plan.added += fit_history(body, dialect, refused)
+    if plan.sends_budget and dialect.closing_line_field and _has_room_for_closing_line(plan, budget):
         # Without the newline, a real model sometimes thinks on in its answer.
-        add(dialect.closing_line_field, f"{policy.closing_line}\n")
-    if (budget is not None or time_limit or policy.break_loops) and _can_be_watched(plan):
-        plan.is_watched, plan.time_limit = True, time_limit
-        if budget is not None:
-            plan.cut_after = budget + (policy.slack(budget) if plan.sends_budget else 0)
-            if (room := policy.room_to_think(cap)) is not None:
-                plan.cut_after = min(plan.cut_after, room)
-        add("stream")
-        if dialect.running_count:
-            add(dialect.running_count.switch)
+        plan.add(dialect.closing_line_field, f"{policy.closing_line}\n")
+
+    if policy.stop_when_sure:
+        plan.sure_skipped = _obstacle_to_a_peek(plan)
+    has_rules = time_limit or policy.break_loops or policy.ensure_answer or plan.peeks
+    if (budget.tokens is not None or has_rules) and _can_be_watched(plan):
+        _watch(plan, budget, time_limit)
     elif dialect.format_moves_reasoning_to_prompt and plan.has_format and not _obstacle_to_a_cut(body):
-        add("stream")  # its usage will not say how long the reasoning was, but its chunks will
+        plan.add("stream")  # its usage will not say how long the reasoning was, but its chunks will
     if body.get("stream"):
-        add("stream_options.include_usage")
+        plan.add("stream_options.include_usage")
     return plan
 
 
+def _in_dialect(
+    request: Json, dialect: Dialect, policy: BudgetPolicy, refused: Set[str], budget: Budget, cap: int | None
+) -> Plan:
+    would_undo_off = dialect.budget_switches_thinking_on and budget.thinking is False
+    body, fields = respell(request, dialect, None if would_undo_off else budget.tokens, cap, refused)
+    switch = fit_switch(body, dialect, budget.thinking, refused)
+    guesses = [*fit_effort(body, dialect, policy.effort_budgets.keys(), refused), *switch]
+    return Plan(request, body, dialect, policy, cap, budget.tokens, refused, list(fields), fields, guesses)
+
+
+def _has_room_for_closing_line(plan: Plan, budget: Budget) -> bool:
+    """A backend generates the line, so under a small cap it would take most of the answer's room."""
+    line = plan.policy.closing_line
+    if budget.room is None or plan.cap is None or budget.tokens is None:
+        return bool(line)
+    return bool(line) and plan.cap - budget.tokens >= 2 * text_tokens(line)
+
+
+def _watch(plan: Plan, budget: Budget, time_limit: float | None) -> None:
+    """Make the backend show its reasoning as it comes."""
+    plan.is_watched, plan.time_limit = True, time_limit
+    if budget.tokens is not None:
+        plan.cut_after = budget.tokens + (plan.policy.slack(budget.tokens) if plan.sends_budget else 0)
+        if budget.room is not None:
+            plan.cut_after = min(plan.cut_after, budget.room)
+    for path, blinding in BLINDING_OPTIONS.items():
+        if get(plan.body, path) == blinding:
+            drop(plan.body, path)
+    plan.add("stream")
+    if plan.dialect.running_count:
+        plan.add(plan.dialect.running_count.switch)
+
+
 def _can_be_watched(plan: Plan) -> bool:
-    policy, obstacle = plan.policy, _obstacle_to_a_cut(plan.body)
-    if plan.is_strict and obstacle:
+    if plan.is_strict and (obstacle := _obstacle_to_a_cut(plan.body)):
         raise bad_request(
             f"`{obstacle}` rules out cutting the reasoning, and budgets are strict here.", obstacle
         )
-    can_stream = plan.body.get("stream") or "stream" not in plan.refused
-    may_cut = policy.cuts and can_stream and not obstacle
-    return plan.dialect.shows_reasoning and (plan.is_strict or bool(may_cut))
+    return plan.dialect.shows_reasoning and (plan.is_strict or _may_cut(plan))
+
+
+def _may_cut(plan: Plan) -> bool:
+    can_stream = bool(plan.body.get("stream")) or "stream" not in plan.refused
+    return plan.policy.cuts and can_stream and not _obstacle_to_a_cut(plan.body)
+
+
+def _obstacle_to_a_peek(plan: Plan) -> WhySkipped | None:
+    """The cue asks for a short answer in words, and a peek's prompt is only text."""
+    if not plan.dialect.peeks:
+        return "backend"
+    is_plain = not (plan.body.get("tools") or plan.has_format or has_media(plan.body))
+    return None if is_plain and _may_cut(plan) else "request"
+
+
+def has_media(body: Json) -> bool:
+    contents = (message.get("content") for message in body["messages"])
+    parts = (part for content in contents if isinstance(content, list) for part in content)
+    return any(isinstance(part, dict) and part.get("type") != "text" for part in parts)
 
 
 def _obstacle_to_a_cut(body: Json) -> str | None:

@@ -1,16 +1,18 @@
-"""Putting a request into a backend's dialect: the budget's spelling, the effort, and the history's fields."""
+"""Putting a request into a backend's dialect: the budget, the switch, the effort, the cap and the history."""
 
 from collections.abc import Set
 
 from proxy.core.codec import Json
 from proxy.core.events import BLOCK_FIELDS
-from proxy.core.fields import drop, get, put
+from proxy.core.fields import count_at, drop, get, put
 from proxy.dialects.dialect import Dialect
+from proxy.reasoning.planning.blame import Guess
 from proxy.reasoning.planning.budget import BUDGET_KEYS, SPELLINGS, TIME_LIMIT, effort_in
-from proxy.reasoning.planning.switches import is_thinking_off
+from proxy.reasoning.planning.switches import drop_foreign_switches, spell_switch
 
 # A refusal of a field inside the messages is known by this prefix and the field's name.
 IN_MESSAGES = "messages."
+CAP_FIELDS = ("max_completion_tokens", "max_tokens")
 
 _OTHER_SERVERS_SPELLINGS = SPELLINGS[2:]
 
@@ -38,7 +40,7 @@ def respell(
     # A backend that hid the reasoning itself would leave nothing to count.
     if body.get("include_reasoning") is False:
         del body["include_reasoning"]
-    if budget is None or (dialect.budget_switches_thinking_on and is_thinking_off(body)):
+    if budget is None:
         return body, []
 
     sent = max(
@@ -52,11 +54,49 @@ def respell(
     return body, spellings
 
 
-def drop_unknown_effort(body: Json, dialect: Dialect, effort_budgets: Set[str]) -> None:
-    """An effort that has become a budget is not worth a refusal from a backend that does not know it."""
-    if (effort := effort_in(body)) in effort_budgets and effort not in dialect.efforts:
-        drop(body, "reasoning_effort")
-        drop(body, "reasoning.effort")
+def fit_switch(body: Json, dialect: Dialect, on: bool | None, refused: Set[str]) -> list[Guess]:
+    drop_foreign_switches(body, dialect)
+    if on is None or (guess := Guess.switch(on=on)).name in refused:
+        return []
+    before = dict(body)
+    spell_switch(body, dialect, on=on)
+    return [] if body == before else [guess]
+
+
+def fit_effort(body: Json, dialect: Dialect, effort_budgets: Set[str], refused: Set[str]) -> list[Guess]:
+    """An effort that has become a budget or a switch is not worth a refusal."""
+    effort = effort_in(body)
+    is_now_a_switch = effort == "none" and not dialect.thinking_switch.endswith("effort")
+    if effort not in effort_budgets and not is_now_a_switch:
+        return []
+    if effort in dialect.efforts and (guess := Guess.effort(effort)).name not in refused:
+        return [guess]
+    drop(body, "reasoning_effort")
+    drop(body, "reasoning.effort")
+    return []
+
+
+def cap_fields(dialect: Dialect) -> tuple[str, ...]:
+    """The names of the cap on output, in order of precedence."""
+    return (dialect.own_cap_field, *CAP_FIELDS) if dialect.own_cap_field else CAP_FIELDS
+
+
+def cap_in(body: Json, dialect: Dialect) -> int | None:
+    return next(filter(None, (count_at(body, name) for name in cap_fields(dialect))), None)
+
+
+def fit_cap(body: Json, dialect: Dialect, cap: int, refused: Set[str], *, is_translated: bool) -> list[Guess]:
+    """Where thinkgate chooses the cap's name, a refusal changes the name, and never loses the cap."""
+    name = dialect.only_cap_field or ("max_tokens" if is_translated and "max_tokens" in body else None)
+    if name is None:
+        return []
+    guess, is_clients_own = Guess.cap_name(name), name in body and not is_translated
+    if guess.name in refused:
+        name = next(other for other in CAP_FIELDS if other != name)
+    for each in CAP_FIELDS:
+        body.pop(each, None)
+    body[name] = cap
+    return [] if is_clients_own or guess.name in refused else [guess]
 
 
 def fit_history(body: Json, dialect: Dialect, refused: Set[str]) -> list[str]:

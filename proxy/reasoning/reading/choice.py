@@ -21,6 +21,7 @@ class Choice:
     is_echoed: bool | None = None  # whether it comes a second time, in tags as well as in a field
     reasoning: list[str] = field(default_factory=list)
     has_reasoned: bool = False  # in more than whitespace
+    has_answered: bool = False  # the same, or with a tool call or a refusal
     thought: Span = field(default_factory=Span)
     answer: Span = field(default_factory=Span)
     tool_text: Span = field(default_factory=Span)
@@ -55,6 +56,7 @@ class Choice:
 
     def add_answer(self, pieces: list[str]) -> None:
         self.answer.add(pieces)
+        self.has_answered = self.has_answered or not all(map(str.isspace, pieces))
         if self.spotter:
             self.spotter.feed("".join(pieces))
 
@@ -63,6 +65,7 @@ class Choice:
             self.tool_calls = self.tool_calls or ToolCalls()
             self.tool_calls.add(part)
         self.tool_text.add([part.name + part.arguments])
+        self.has_answered = True
 
     def without_echo(self, in_field: str, field_name: str | None, in_tags: str) -> str:
         """The reasoning of one chunk, less what only repeats in one place what came in the other."""

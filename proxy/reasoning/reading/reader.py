@@ -16,7 +16,10 @@ from proxy.reasoning.think_tags import KNOWN_TAGS, LeadingTag, Style, Tags, TagS
 
 
 class CallReader:
-    """A `continuation` may open with a stray closing tag, which is dropped."""
+    """A `continuation` may open with a stray closing tag, which is dropped.
+
+    A call that `resumes` goes on with a thought that an earlier call left open.
+    """
 
     __slots__ = (
         "_known",
@@ -26,6 +29,7 @@ class CallReader:
         "choices",
         "head",
         "may_guess_counts",
+        "resumes",
         "streamed",
         "usage",
     )
@@ -36,6 +40,7 @@ class CallReader:
         *,
         starts_inside: bool = False,
         continuation: bool = False,
+        resumes: bool = False,
         spots_tags: bool = False,
     ) -> None:
         self._known, self._starts_inside, self._spots_tags = known, starts_inside, spots_tags
@@ -43,7 +48,7 @@ class CallReader:
         self.choices: dict[int, Choice] = {}
         self.head: Json = {}  # the fields that name the reply
         self.usage: Json | None = None
-        self.streamed = True
+        self.streamed, self.resumes = True, resumes
         self.may_guess_counts = False  # it came through a gateway that makes up a missing reasoning count
 
     @property
@@ -52,11 +57,19 @@ class CallReader:
 
     @property
     def has_answered(self) -> bool:
-        return any(choice.answer.chunks or choice.tool_text.chunks for choice in self.choices.values())
+        return any(choice.has_answered for choice in self.choices.values())
 
     @property
     def has_tag_in_answer(self) -> bool:
         return any(choice.spotter and choice.spotter.seen for choice in self.choices.values())
+
+    @property
+    def is_mid_tag(self) -> bool:
+        return any(choice.splitter.partial for choice in self.choices.values())
+
+    @property
+    def reasoning(self) -> str:
+        return "".join(piece for choice in self.choices.values() for piece in choice.reasoning)
 
     @property
     def style(self) -> Style:
@@ -109,8 +122,8 @@ class CallReader:
                 choice.finishes.update(
                     words_in(f"{delta.finish}:{delta.choice.get('native_finish_reason') or delta.finish}")
                 )
-            if not choice.splitter.finished:
-                choice.closing = choice.splitter.closing()
+            choice.has_answered = choice.has_answered or bool(delta.refusal)
+            choice.closing = "" if choice.splitter.finished else choice.splitter.closing()
 
     def token_in(self, chunk: Chunk) -> tuple[TokenPath, str] | None:
         """The one token of a recorded chunk and its place, if any other there would be read alike."""
@@ -170,6 +183,7 @@ class CallReader:
         if choice is None:
             spotter = TagSpotter(self._known) if self._spots_tags else None
             choice = self.choices[index] = Choice(ThinkSplitter(self._starts_inside, self._known), spotter)
+            choice.closing = choice.splitter.closing() if self.resumes else ""
 
         delta = Delta(index, source, message, finish=str(finish) if finish else None)
         in_field, field_name = reasoning_in(message, None if choice.source == INLINE else choice.source)

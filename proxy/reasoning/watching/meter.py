@@ -18,7 +18,10 @@ _MOST_OPENING_TOKENS = 2
 
 
 class Meter:
-    def __init__(self, running: RunningCount | None, count_chunk: ChunkCounter, cap: int | None) -> None:
+    def __init__(
+        self, running: RunningCount | None, count_chunk: ChunkCounter, cap: int | None, *, resumes: bool
+    ) -> None:
+        self._most_opening = 0 if resumes else _MOST_OPENING_TOKENS
         self._running, self._count_chunk = running, count_chunk
         self._opening: int | None = None
         self.cap = cap  # the most that this call may generate
@@ -53,7 +56,7 @@ class Meter:
             return self.tokens + self._count_chunk(reasoning)
         if self._opening is None:
             unseen = total - int(self.tokens + self._count_chunk(reasoning))
-            self._opening = min(max(0, unseen), _MOST_OPENING_TOKENS)
+            self._opening = min(max(0, unseen), self._most_opening)
         return max(total - self._opening, self.tokens + 1)
 
     def tokens_with_run(self, pieces: list[str], counts: Json | None) -> float:

@@ -13,8 +13,10 @@ and that frame goes the full way. So a run can never make a decision, and cannot
 """
 
 import math
+import re
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import lru_cache
 
 from orjson import JSONDecodeError, loads
 
@@ -34,12 +36,20 @@ class Allowance:
     size: float = 2048
     count: float = math.inf  # the highest running count
     until: float = 0.0  # a time on the clock, or 0 for no limit
+    marks: tuple[str, ...] = ()  # a token that holds one of these goes the full way
+
+    def limit_tokens(self, left: float, count: int | None) -> None:
+        """Allow no more than `left` tokens. `count` is the latest running count, if there is one."""
+        if count is None or left <= 0:
+            self.size = min(self.size, left)
+        else:
+            self.count = min(self.count, count + left)
 
 
 class Run:
     __slots__ = (
         *("_after", "_before", "_between", "_clock", "_count", "_count_name", "_end", "_highest_count"),
-        *("_longest_frame", "_room", "_start", "_tag_start", "_until", "_write", "counts", "first", "tokens"),
+        *("_longest_frame", "_room", "_start", "_find_mark", "_until", "_write", "counts", "first", "tokens"),
     )
 
     def __init__(
@@ -50,7 +60,6 @@ class Run:
         allowance: Allowance,
         *,
         count: tuple[str, int] | None,
-        tag_start: str,
         longest_frame: int,
         clock: Callable[[], float],
     ) -> None:
@@ -62,7 +71,8 @@ class Run:
         self._before, self._between, self._after = shape.before + b'"', b'"' + shape.between, shape.after
         self._start, self._end = len(shape.before), len(shape.between)
         self._write = None if write == shape.fill else write  # that would only rebuild the same bytes
-        self._tag_start, self._longest_frame = tag_start, longest_frame
+        self._find_mark = _finder_of(allowance.marks) if allowance.marks else None
+        self._longest_frame = longest_frame
         self._room, self._highest_count, self._until = allowance.size, allowance.count, allowance.until
         self._count_name, self._count = count or ("", 0)
         self._clock = clock
@@ -88,7 +98,7 @@ class Run:
         except (JSONDecodeError, LookupError, TypeError):
             return None
         room = self._room - len(literal)
-        if not token or room < 0 or (self._tag_start and self._tag_start in token):
+        if not token or room < 0 or (self._find_mark and self._find_mark(token)):
             return None
         if self._until and self._clock() >= self._until:
             return None
@@ -98,3 +108,8 @@ class Run:
         self.tokens.append(token)
         write = self._write
         return write(count, literal, token) if write else raw
+
+
+@lru_cache(maxsize=64)
+def _finder_of(marks: tuple[str, ...]) -> Callable[[str], object]:
+    return re.compile("|".join(map(re.escape, marks))).search

@@ -23,6 +23,7 @@ class Thought:
 class Decision:
     reason: CutReason
     keep: Callable[[str], str] = str  # from the reasoning so far, what the second call should be given
+    last_words: str | None = None  # to end that with, in place of the closing line
 
 
 class Rule(Protocol):
@@ -53,11 +54,7 @@ class BudgetRule:
         return Decision(self.reason)
 
     def narrow(self, allowance: Allowance, thought: Thought, count: int | None) -> None:
-        left = self._cut_after - thought.tokens
-        if count is None or left <= 0:
-            allowance.size = min(allowance.size, left)
-        else:
-            allowance.count = count + left
+        allowance.limit_tokens(self._cut_after - thought.tokens, count)
 
     def _is_closing_line(self, thought: Thought, text: str) -> bool:
         """Whether the backend has cut the reasoning itself, and is writing the line that ends it."""

@@ -60,6 +60,8 @@ class Shortcut:
         if not chunk.shape or allowance.size < _SMALLEST_ALLOWANCE:
             return
         self._empty_runs += 1
+        if tag_start := self._reader.tag_start(chunk):
+            allowance.marks += (tag_start,)
         if write := writer.repeater(chunk):
             self.run = Run(
                 chunk,
@@ -67,7 +69,6 @@ class Shortcut:
                 write,
                 allowance,
                 count=self._count,
-                tag_start=self._reader.tag_start(chunk),
                 longest_frame=self._longest_frame,
                 clock=self._clock,
             )

@@ -7,16 +7,19 @@ from proxy.core.events import Chunk, CutReason, Delta
 from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.reading.choice import MOST_KEPT
 from proxy.reasoning.watching.loops import LoopRule
-from proxy.reasoning.watching.meter import ChunkCounter as ChunkCounter
 from proxy.reasoning.watching.meter import Meter
 from proxy.reasoning.watching.repeats import Allowance
 from proxy.reasoning.watching.rules import BudgetRule, Decision, Rule, Thought, TimeRule
+from proxy.reasoning.watching.sure import SureRule
 
 
 class Watch:
     def __init__(self, plan: Plan, clock: Callable[[], float]) -> None:
         self._plan = plan
-        self.rules = _rules_for(plan, clock)  # the watch is over when there are none
+        self.sure = SureRule(plan.policy) if plan.peeks else None
+        self._first_rules = _rules_for(plan, clock) + ([self.sure] if self.sure else [])
+        self.rules = self._first_rules  # the watch is over when there are none
+        self._is_after_cut = False
         self.thought = Thought()
         self.answer_began = False
         self.waived_budget = False
@@ -26,6 +29,18 @@ class Watch:
     def follow(self, meter: Meter) -> None:
         """From now on the reasoning comes from the call with this meter."""
         self._meter, self._earlier_tokens = meter, self.thought.tokens
+
+    @property
+    def peek_is_due(self) -> bool:
+        return self.sure is not None and self.sure.is_due and self.sure in self.rules
+
+    def go_on_after_cut(self) -> None:
+        """A model may think again. The time limit and a strict budget still count from the start."""
+        plan = self._plan
+        lasting = ("time", "budget") if plan.is_strict else ("time",)
+        self.rules = [rule for rule in self._first_rules if rule.reason in lasting]
+        self.rules += [LoopRule(self.thought)] if plan.policy.break_loops else []
+        self._is_after_cut, self.answer_began = True, False
 
     def waive(self, reason: CutReason) -> None:
         """The cut cannot be made, so stop asking the rule that wanted it."""
@@ -71,7 +86,11 @@ class Watch:
         self.thought.tokens = self._earlier_tokens + calls_tokens
 
     def _note_answer(self, delta: Delta) -> None:
-        if not (self.answer_began or delta.finish or delta.reasoning) and self.thought.pieces:
+        if self.sure:
+            self.sure.drop_peek()
+        if self.thought.pieces and not (
+            self.answer_began or self._is_after_cut or delta.finish or delta.reasoning
+        ):
             reasoning = "".join(self.thought.pieces)
             self.backend_cut = self.backend_just_cut = self._plan.ends_at_budget(
                 reasoning, self.thought.tokens

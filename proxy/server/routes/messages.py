@@ -14,7 +14,7 @@ from proxy.protocols.messages.fallbacks import is_about_the_route, may_fit_witho
 from proxy.protocols.messages.fields import PromptFields, RoutedMessage
 from proxy.protocols.messages.headers import chat_headers, with_bearer
 from proxy.protocols.messages.request import read_count_request, read_message_request, translate
-from proxy.protocols.messages.thinking import chat_request, with_effort
+from proxy.protocols.messages.thinking import under_policy
 from proxy.protocols.messages.writer import MessageWriter
 from proxy.reasoning.planning.budget import effort_in
 from proxy.server.gateway import Gateway
@@ -89,8 +89,8 @@ async def _as_chat(turn: HttpTurn, target: Target, body: Json, fields: PromptFie
     pipeline = await turn.pipeline(target, translated=True)
     translation = translate(target.addressed(body), fields, pipeline.dialect)
     turn.record.dropped_tools = translation.dropped_tools
-    pipeline.policy = with_effort(translation, pipeline.policy)
-    return pipeline, chat_request(translation, pipeline.dialect, pipeline.policy)
+    request, pipeline.policy = under_policy(translation, pipeline.policy)
+    return pipeline, request
 
 
 async def _relay(turn: HttpTurn, target: Target, body: Json, raw: bytes) -> bool:

@@ -38,13 +38,13 @@ class Refusals:
 
     def learn(self, path: str, first: Plan, accepted: Plan) -> None:
         """Take note of a request that was planned as `first`, and that the backend took as `accepted`."""
-        if not first.added:
+        if not (first.added or first.guesses):
             return
         if (known := self._known.get((path, first.model))) is None:
             if len(self._known) >= _MOST_MODELS:
                 del self._known[next(iter(self._known))]
             known = self._known[path, first.model] = _Known()
-        known.accepted.update(accepted.added)
+        known.accepted.update(accepted.added, (guess.name for guess in accepted.guesses))
         blamed = accepted.refused - first.refused
         if "stream" not in blamed and (lasting := blamed - known.accepted):
             known.refused = self.of(path, first.model) | lasting

@@ -5,10 +5,12 @@ from dataclasses import replace
 from proxy.core.codec import Json
 from proxy.core.errors import CONTEXT_OVERFLOW, ApiError
 from proxy.core.events import Ending, Outcome
+from proxy.core.fields import count_at
 from proxy.protocols.responses.compaction import compaction_of
 from proxy.protocols.responses.resource import add_usage
 from proxy.protocols.responses.shrinking import versions
 from proxy.protocols.responses.summary import SummaryWriter, summary_request
+from proxy.reasoning.counting.usage import REASONING_TOKENS
 from proxy.reasoning.estimate import prompt_tokens
 from proxy.reasoning.reading.ending import failed
 from proxy.upstream.pipeline import Pipeline
@@ -24,11 +26,15 @@ async def compact(
     usage = None
     for items in versions(view):
         request = summary_request(body, items, pipeline.dialect, pipeline.policy.max_budget)
+        if pipeline.policy.strict_budget:  # it covers all the tries together
+            spent = count_at(usage or {}, REASONING_TOKENS) or 0
+            request["thinking_token_budget"] = max(0, request["thinking_token_budget"] - spent)
         writer = SummaryWriter()
         pipeline.caller.record.upstream_id = None  # The log names the call that counted.
         outcome = await pipeline.run(request, writer)
         usage = add_usage(usage, outcome.usage)
-        if not _lacked_room(request, outcome.ending):
+        # Where thinkgate ended a reply at its budget, a shorter prompt would not help.
+        if not _lacked_room(request, outcome.ending) or (outcome.cut and pipeline.policy.strict_budget):
             break
     outcome = replace(outcome, ending=writer.judge(outcome.ending), usage=usage)
     if outcome.ending.status != "completed":
