@@ -104,6 +104,11 @@ async def test_a_body_whose_peak_could_never_fit_is_too_large(proxy, backend):
     assert reply.status == 413 and "bytes of memory" in await reply.text() and not backend.seen
 
 
+async def test_a_large_request_that_does_not_fit_by_itself_is_not_told_to_retry(proxy, process):
+    process.mib = 150
+    assert (await proxy.chat(x=[0] * 300_000)).status == 413
+
+
 async def test_a_request_is_not_sent_if_the_room_to_encode_it_has_gone(proxy, backend, process, monkeypatch):
     charges = type(proxy.gateway.new_charges())
     check = charges.before_sending

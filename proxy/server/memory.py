@@ -90,8 +90,10 @@ class Charges:
         self.before_translating()
 
     def before_translating(self) -> None:
-        """Raises a 503 unless the request's peak fits now."""
+        """Raises unless the request's peak fits now."""
         if self._peak and not self._headroom.admits(self._peak):
+            if self._own == self._worker.total and self._peak > self._headroom.most // 2:
+                raise _never_fits(self._headroom.most)  # it has the worker to itself, so a retry cannot help
             self.evict_for(self._peak)
 
     def before_sending(self) -> None:
