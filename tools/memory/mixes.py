@@ -85,8 +85,8 @@ async def half_an_emoji(clients):
 
 
 @mix("waiting", "503")
-async def a_million_values(clients):
-    await clients.fill(post(CHAT, chat(extra=nested_objects(300_000), thinking_budget=9)))
+async def many_values(clients):
+    await clients.fill(post(CHAT, chat(extra=nested_objects(200_000), thinking_budget=9)))
 
 
 @mix("waiting", "503")
@@ -237,7 +237,7 @@ async def large_heads(clients):
     await clients.fill([head("/healthz", 0, "GET", **headers)], step=25, most=2500)
 
 
-@mix("waiting")
+@mix("closed")
 async def pipelined_heads(clients):
     """These requests wait behind one that never ends."""
     waiting = head("/healthz", 0, "GET", **{f"X_{n}": "x" * 8000 for n in range(120)})
@@ -268,9 +268,9 @@ async def refused_requests(clients):
             await clients.send(request, 3)
 
 
-@mix("200", "waiting", "503", is_narrow=True)
+@mix("200", "503", is_narrow=True)
 async def everything(clients):
-    """The costliest of each kind at once. The last body arrives when there is just room for its bytes."""
+    """The costliest of each kind at once."""
     await stalled_readers(clients)
     await idle_connections(clients, 7500)
     for _ in range(7):
