@@ -25,8 +25,7 @@ class BackendLink(Sender):
     def __init__(
         self, upstream: Upstream, caller: Caller, plan: Plan, outlet: Outlet, raw: bytes | None = None
     ) -> None:
-        super().__init__(upstream.backend, caller, CHAT_PATH, plan, outlet, raw)
-        self._upstream = upstream
+        super().__init__(upstream, caller, CHAT_PATH, plan, outlet, raw)
         self.peeker = Peeker(upstream.backend, self._headers, plan) if plan.peeks else None
 
     async def read(self, generation: Generation) -> None:

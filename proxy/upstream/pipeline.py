@@ -77,7 +77,8 @@ class Pipeline:
             outlet = timed = ThinkingClock(outlet)
             clock = timed.now
         generation = Generation(plan, writer, most, upstream.counter.count_chunk, caller.charges, clock)
-        outcome = await drive(generation, BackendLink(upstream, caller, plan, outlet, raw))
+        with upstream.traffic:
+            outcome = await drive(generation, BackendLink(upstream, caller, plan, outlet, raw))
         if outcome.upstream_id or not outcome.ending.error:
             self.learn(CHAT_PATH, plan, generation.plan)
         return outcome
@@ -88,7 +89,7 @@ class Pipeline:
         return native_plan(request, self.dialect, self.policy, refused)
 
     def sender(self, path: str, plan: Plan, outlet: Outlet) -> Sender:
-        return Sender(self.upstream.backend, self.caller, path, plan, outlet)
+        return Sender(self.upstream, self.caller, path, plan, outlet)
 
     def learn(self, path: str, first: Plan, accepted: Plan) -> None:
         self.upstream.refusals.learn(path, first, accepted)

@@ -2,6 +2,8 @@
 
 import asyncio
 import time
+from collections.abc import Awaitable
+from functools import partial
 from typing import Self
 
 from proxy.config.settings import Settings
@@ -11,9 +13,12 @@ from proxy.dialects.dialect import Dialect
 from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.counting import TokenCounter
+from proxy.upstream.http.response import BackendResponse
 from proxy.upstream.learning.detection import Detector
 from proxy.upstream.learning.probes import FormMemory
 from proxy.upstream.learning.refusals import Refusals
+from proxy.upstream.slots import Post, Slots, unload_model
+from proxy.upstream.traffic import Traffic
 
 NO_SUCH_ROUTE = (404, 405, 501)
 MISSING_LASTS_S = 600  # a backend may gain a route, and nothing says so
@@ -24,15 +29,20 @@ _LISTING_TIMEOUT_S = 5
 class Upstream:
     """A backend, with all that thinkgate has learnt about it."""
 
-    def __init__(self, backend: Backend) -> None:
+    def __init__(self, backend: Backend, earlier: Self | None = None) -> None:
+        """`earlier` is the same backend before a reload, whose replies may still be running."""
         self.backend = backend
+        self.traffic: Traffic = earlier.traffic if earlier else Traffic()
+        self.slots: Slots = earlier.slots if earlier else Slots()
         self.counter = TokenCounter(backend)
-        self.forms = FormMemory(backend)
+        self.forms = FormMemory(backend, self.traffic)
         self.refusals = Refusals(backend.name)
-        self.detector = Detector(backend, self.forget)
+        self.detector = Detector(backend, self.traffic, self.forget)
         self.policy = BudgetPolicy.of(backend.options)
         self._adjusted: dict[str, Dialect] = {}
         self._missing_until: dict[str, float] = {}
+        if earlier:
+            self._inherit(earlier)
 
     async def dialect(self, headers: Headers) -> Dialect:
         """The backend's dialect, with the fields that the settings replace."""
@@ -41,6 +51,12 @@ class Upstream:
             self._adjusted[dialect.name] = dialect.with_fields(options.budget_field, options.history_field)
         return self._adjusted[dialect.name]
 
+    def call(self, post: Post, dialect: Dialect, model: str, headers: Headers) -> Awaitable[BackendResponse]:
+        """Make a call that generates. If the model turns out to be stuck, it is freed and called again."""
+        if dialect.unload_route is None:
+            return post()
+        return self.slots.send(post, model, partial(unload_model, self.backend, dialect, model, headers))
+
     def note_missing(self, path: str) -> None:
         """Remember that the backend lacks one of thinkgate's own routes."""
         self._missing_until[path] = time.monotonic() + MISSING_LASTS_S
@@ -48,7 +64,7 @@ class Upstream:
     def lacks(self, path: str) -> bool:
         return time.monotonic() < self._missing_until.get(path, 0)
 
-    def inherit(self, earlier: Self) -> None:
+    def _inherit(self, earlier: Self) -> None:
         self._missing_until = dict(earlier._missing_until)
         self.detector.inherit(earlier.detector)
         self.forms.inherit(earlier.forms)
@@ -70,10 +86,10 @@ class Router:
         """At a reload, an upstream keeps what the `earlier` router learnt about the same backend."""
         for options in settings.all_upstreams():
             self._backends.append(backend := Backend(options, settings))
-            self.upstreams.append(upstream := Upstream(backend))
-            for known in earlier.upstreams if earlier else ():
-                if known.backend.is_same_as(backend):
-                    upstream.inherit(known)
+            known = (
+                (each for each in earlier.upstreams if each.backend.is_same_as(backend)) if earlier else ()
+            )
+            self.upstreams.append(Upstream(backend, next(iter(known), None)))
         self._first_probes = [
             asyncio.create_task(each.detector.dialect(Headers())) for each in self.upstreams
         ]

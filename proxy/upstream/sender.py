@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
+from functools import partial
 from typing import TYPE_CHECKING, Protocol
 
 from proxy.core.charges import FREE, Chargeable
@@ -12,9 +13,10 @@ from proxy.core.errors import ApiError
 from proxy.dialects.hindrances import OUTLIVING_HEADERS
 from proxy.reasoning.planning.plan import Plan
 from proxy.telemetry.record import Record
-from proxy.upstream.backend import Backend, Headers
+from proxy.upstream.backend import Headers
 from proxy.upstream.http.pump import Outlet, Reader
 from proxy.upstream.http.response import BackendResponse
+from proxy.upstream.routing import Upstream
 
 if TYPE_CHECKING:
     from proxy.telemetry.spans import CallSpan
@@ -52,14 +54,14 @@ class Sender:
 
     def __init__(
         self,
-        backend: Backend,
+        upstream: Upstream,
         caller: Caller,
         path: str,
         plan: Plan,
         outlet: Outlet,
         raw: bytes | None = None,
     ) -> None:
-        self._backend, self._caller, self._path = backend, caller, path
+        self._upstream, self._backend, self._caller, self._path = upstream, upstream.backend, caller, path
         self._plan, self._outlet, self._raw = plan, outlet, raw
         self._headers = _without_outliving(caller.headers) if plan.is_watched else caller.headers
         self._reply: BackendResponse | None = None
@@ -78,11 +80,10 @@ class Sender:
             self._span = span.begin_call(
                 caller.record, dialect, self._backend.address.origin, headers := headers.copy()
             )
+        post = partial(self._backend.send, "POST", path, headers, data, reuse=reuse, charges=caller.charges)
         try:
             with caller.deadline:
-                self._reply = reply = await self._backend.send(
-                    "POST", path, headers, data, reuse=reuse, charges=caller.charges
-                )
+                self._reply = reply = await self._upstream.call(post, dialect, self._plan.model, headers)
                 await self._backend.raise_for_status(reply)
         except ApiError as error:
             self._note_failure(error)

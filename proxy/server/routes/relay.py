@@ -74,7 +74,7 @@ def default_target(turn: HttpTurn) -> Target:
 
 async def relay_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes | None) -> None:
     """`raw` is the body as it came, and `body` is its JSON, if they have been read."""
-    with await send_addressed(turn, target, body, raw) as reply:
+    with target.upstream.traffic, await send_addressed(turn, target, body, raw) as reply:
         note_lost_budget(turn, target, body)
         await pass_on(turn, reply)
 
@@ -103,7 +103,7 @@ async def send_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes 
 async def relay_to(
     turn: HttpTurn, upstream: Upstream, raw: bytes | None = None, path: str | None = None
 ) -> None:
-    with await _send(turn, upstream, raw, path) as reply:
+    with upstream.traffic, await _send(turn, upstream, raw, path) as reply:
         await pass_on(turn, reply)
 
 

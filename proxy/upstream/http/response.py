@@ -37,6 +37,7 @@ class BackendResponse:
         self._connection, self._tap = connection, tap
         self._pump: Pump | None = None
         self.upload: asyncio.Task[None] | None = None  # sends a body that is large or still arriving
+        self.on_close: Callable[[bool], None] | None = None  # is told, once, whether that was a hang-up
 
     def begin(self, status: int, headers: CIMultiDictProxy[str], content: aiohttp.StreamReader) -> Self:
         self.status, self.headers, self._content = status, headers, content
@@ -65,6 +66,9 @@ class BackendResponse:
         # go on generating. A connection that went back to the pool has no transport.
         if transport := self._connection.transport:
             transport.abort()
+        if on_close := self.on_close:
+            self.on_close = None
+            on_close(not self._content.is_eof())
         self._connection.close()
         self._pump = None
 

@@ -12,6 +12,7 @@ from proxy.dialects.dialect import Dialect
 from proxy.dialects.known import DIALECTS, GENERIC, by_models
 from proxy.telemetry.logs import log
 from proxy.upstream.backend import CREDENTIALS, Backend, Headers
+from proxy.upstream.traffic import Traffic
 
 _TIMEOUT_S = 3
 _READINESS_KEEPS_S = 1
@@ -41,8 +42,8 @@ class _Identity:
 class Detector:
     """`on_change` is called whenever the backend may have been replaced by another."""
 
-    def __init__(self, backend: Backend, on_change: Callable[[], None]) -> None:
-        self._backend, self._on_change = backend, on_change
+    def __init__(self, backend: Backend, traffic: Traffic, on_change: Callable[[], None]) -> None:
+        self._backend, self._traffic, self._on_change = backend, traffic, on_change
         self._identity: _Identity | None = None
         self._trouble: Trouble | None = Trouble.DOWN
         self._asked_at = 0.0
@@ -59,12 +60,16 @@ class Detector:
             self._on_change()
         if backend.fixed_dialect:
             return backend.fixed_dialect
-        if self._trouble or time.monotonic() > self._asked_at + _CHECK_AFTER_S:
+        if (self._trouble or time.monotonic() > self._asked_at + _CHECK_AFTER_S) and not self._must_not_ask:
             await self._ask_if_due(headers)
+            if self._asking and self._questions_interrupt:
+                await asyncio.wait([self._asking])  # in the background, it would overlap this request's reply
         return self._identity.dialect if self._identity else GENERIC
 
     async def is_ready(self) -> bool:
         """Whether it answers. A 401 is an answer; the 503 of a model that is loading is not."""
+        if self._must_not_ask:
+            return True  # it is at work on a reply
         expires, ready = self._readiness
         if time.monotonic() >= expires:
             try:
@@ -81,6 +86,15 @@ class Detector:
     def close(self) -> None:
         if self._asking:
             self._asking.cancel()
+
+    @property
+    def _questions_interrupt(self) -> bool:
+        dialect = self._backend.fixed_dialect or (self._identity.dialect if self._identity else GENERIC)
+        return dialect.new_request_interrupts
+
+    @property
+    def _must_not_ask(self) -> bool:
+        return self._questions_interrupt and self._traffic.is_busy
 
     async def _ask_if_due(self, headers: Headers) -> None:
         if self._asking and self._is_worth_waiting(headers):

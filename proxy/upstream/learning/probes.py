@@ -5,10 +5,11 @@ import contextlib
 import time
 from collections.abc import Awaitable, Sequence
 from dataclasses import dataclass, field
+from functools import partial
 from typing import Self, TypeVar
 
 from proxy.core.codec import Json, dumps_for_backend, object_in
-from proxy.core.errors import ApiError, bad_gateway
+from proxy.core.errors import bad_gateway
 from proxy.core.fields import count_at
 from proxy.dialects.dialect import CHAT_PATH, Dialect
 from proxy.reasoning.continuing.forms import Form
@@ -18,6 +19,8 @@ from proxy.reasoning.think_tags import Style, Tags
 from proxy.telemetry.logs import log
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.http.response import NO_OUTLET, BackendResponse
+from proxy.upstream.learning.loaded import loaded_model
+from proxy.upstream.traffic import Traffic
 
 T = TypeVar("T")
 
@@ -28,7 +31,6 @@ _PROBES_TIMEOUT_S = 120
 _RETRY_AFTER_S = 30
 _FINDINGS_LAST_S = 3600  # a model can be replaced under the same name, and nothing says so
 _MOST_SUBJECTS = 256
-_CONTEXT_TIMEOUT_S = 2
 
 
 class _Prober:
@@ -61,6 +63,22 @@ class _Prober:
         return reply
 
 
+class _TakingTurns(_Prober):
+    """For a backend on which a probe would interrupt a reply, or another probe."""
+
+    def __init__(self, backend: Backend, headers: Headers, query: str, traffic: Traffic) -> None:
+        super().__init__(backend, headers, query)
+        self._traffic = traffic
+
+    async def post(self, path: str, body: Json) -> Json:
+        return await self._traffic.between_replies(partial(super().post, path, body))
+
+    async def generate(self, body: Json, known: Sequence[Tags], *, until_it_thinks: bool) -> CallReader:
+        return await self._traffic.between_replies(
+            partial(super().generate, body, known, until_it_thinks=until_it_thinks)
+        )
+
+
 @dataclass(slots=True)
 class _Entry:
     probing: asyncio.Task[Findings]
@@ -71,8 +89,8 @@ class _Entry:
 class FormMemory:
     """One upstream's findings. The requests that need the same ones share one round of probes."""
 
-    def __init__(self, backend: Backend) -> None:
-        self._backend = backend
+    def __init__(self, backend: Backend, traffic: Traffic) -> None:
+        self._backend, self._traffic = backend, traffic
         self._entries: dict[Subject, _Entry] = {}
 
     def known(self, subject: Subject) -> Sequence[Form]:
@@ -89,9 +107,10 @@ class FormMemory:
         stale = self._entries.pop(subject, None)
         if len(self._entries) >= _MOST_SUBJECTS:
             self._entries.pop(next(iter(self._entries))).probing.cancel()
-        probing = asyncio.create_task(
-            self._probe(_Prober(self._backend, headers, query), subject, dialect, style)
-        )
+        prober = _Prober(self._backend, headers, query)
+        if dialect.new_request_interrupts:
+            prober = _TakingTurns(self._backend, headers, query, self._traffic)
+        probing = asyncio.create_task(self._probe(prober, subject, dialect, style))
         self._entries[subject] = _Entry(probing, stale.let_down_by if stale and not stale.expires else set())
         return probing
 
@@ -101,7 +120,8 @@ class FormMemory:
         """The forms to try now. It waits a while for the probes, and then goes on without them."""
         probing = self.start(subject, dialect, style, headers, query)
         let_down_by = self._entries[subject].let_down_by
-        if not probing.done():
+        # Probes that take turns are themselves waiting for this reply to end.
+        if not (probing.done() or dialect.new_request_interrupts):
             await asyncio.wait([probing], timeout=LONGEST_PAUSE_S)
         findings = probing.result() if probing.done() and not probing.cancelled() else Findings()
         return sorted(findings.forms(subject, dialect, style), key=lambda form: form in let_down_by)
@@ -130,6 +150,8 @@ class FormMemory:
 
     async def _probe(self, prober: _Prober, subject: Subject, dialect: Dialect, style: Style) -> Findings:
         findings = Findings()
+        if dialect.new_request_interrupts:
+            await self._traffic.until_idle()  # a long reply must not use up the probes' time
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PROBES_TIMEOUT_S):
                 findings = await probe(prober, subject, dialect, style)
@@ -147,17 +169,4 @@ class FormMemory:
 
 async def silent_context(backend: Backend, dialect: Dialect, model: str, headers: Headers) -> int | None:
     """The loaded model's context size, on a backend that would shorten a longer prompt and not say so."""
-    if dialect.loaded_models_route is None:
-        return None
-    try:
-        _, listing = await backend.ask(dialect.loaded_models_route, headers, _CONTEXT_TIMEOUT_S)
-    except ApiError:
-        return None
-    loaded = (listing or {}).get("models")
-    for entry in loaded if isinstance(loaded, list) else ():
-        if isinstance(entry, dict) and str(entry.get("name")).lower() in (
-            model.lower(),
-            f"{model.lower()}:latest",
-        ):
-            return count_at(entry, "context_length") or None
-    return None
+    return count_at(await loaded_model(backend, dialect, model, headers) or {}, "context_length") or None
