@@ -59,14 +59,17 @@ def llamacpp(*flags):
 
 
 @contextlib.contextmanager
-def ollama():
+def ollama(family=None):
+    """With a `family`, Ollama renders and parses with its own code for that, in place of the template."""
     address, binary = f"127.0.0.1:{free_port()}", program("ollama", "ollama")
     environment = os.environ | {"HOME": str(HOME), "OLLAMA_HOST": address, "OLLAMA_NO_CLOUD": "1"}
     # With so fast a model, a hang-up can cost Ollama a slot for good, so it gets some to spare.
     environment["OLLAMA_NUM_PARALLEL"] = "16"
     with started([binary, "serve"], HOME / "ollama.log", env=environment):
         wait_until(lambda: status_of(f"http://{address}/api/version") == 200, "Ollama")
-        recipe = shutil.copy(HERE / "Modelfile", model_file().parent)
+        built_in = f"RENDERER {family}\nPARSER {family}\n" if family else ""
+        recipe = model_file().with_name("Modelfile")
+        recipe.write_text((HERE / "Modelfile").read_text() + built_in)
         subprocess.run(
             [binary, "create", "fixture", "-f", recipe], env=environment, check=True, capture_output=True
         )

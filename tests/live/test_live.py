@@ -207,4 +207,6 @@ def test_the_check_passes(live, urls):
     )
     report = json.loads(result.stdout)
     verdicts = [*report["through_thinkgate"].values(), report["cut"]["through_thinkgate"]]
-    assert [verdict["holds"] for verdict in verdicts] == [True] * 4 and report["cut"]["form"] == "field"
+    counts = None if live.name == "ollama" else True  # it has no tokenizer to judge by
+    assert [verdict["holds"] for verdict in verdicts] == [counts, counts, True, True]
+    assert report["cut"]["form"] == "field"
