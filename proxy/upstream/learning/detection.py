@@ -161,7 +161,8 @@ class Detector:
         for dialect in DIALECTS.values():
             if dialect.telltale_route:
                 status, body = await self._backend.ask(dialect.telltale_route, headers, _TIMEOUT_S)
-                if status == 200 and body and "version" in body:
+                # Another thinkgate answers Ollama's routes too, and says so.
+                if status == 200 and body and "version" in body and not body.get("thinkgate"):
                     return dialect
         return None
 
