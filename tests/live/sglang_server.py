@@ -41,6 +41,7 @@ EXPORT = """
 import sys, torch, transformers
 folder, file, out = sys.argv[1:]
 read = transformers.AutoModelForCausalLM.from_pretrained(folder, gguf_file=file, dtype=torch.float32)
+del read.config.quantization_config
 model = transformers.LlamaForCausalLM(read.config)
 model.load_state_dict(read.state_dict())
 model.save_pretrained(out)
@@ -52,7 +53,18 @@ def replies_through_thinkgate(requests):
     install()
     if not (MODEL / "tokenizer.json").exists():
         subprocess.run([PYTHON, "-c", EXPORT, HOME, model_file().name, MODEL], check=True)
-    command = ["unshare", "--map-root-user", "--net", sys.executable, "-m", __name__]
+    # With process ids of its own too, nothing in there can outlive it.
+    command = [
+        "unshare",
+        "--map-root-user",
+        "--net",
+        "--pid",
+        "--kill-child",
+        "--mount-proc",
+        sys.executable,
+        "-m",
+        __name__,
+    ]
     return json.loads(subprocess.check_output(command, input=json.dumps(requests), text=True))
 
 
