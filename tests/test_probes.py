@@ -67,7 +67,7 @@ async def test_probes_are_shared_and_have_the_clients_key_and_switches_but_no_te
     await ask(proxy, **fields)
     bodies = [body for _, body in backend.probes]
     assert [body["chat_template_kwargs"] for body in bodies if len(body["messages"]) == 1] == [
-        {"thinking": True}
+        {"thinking": True, "enable_thinking": True}
     ]
     assert {request.headers["Authorization"] for request, _ in backend.probes} == {"Bearer sk-client"}
     assert "own" not in json.dumps(bodies) and max(body["max_tokens"] for body in bodies) == 256
