@@ -23,6 +23,7 @@ _OPERATOR = re.compile(
     r"\\(?:[dtc]?frac|sqrt|pi|times|cdot|log|ln|sin|cos|tan|binom)|sqrt|\^|\d ?/ ?\d"
     r"|(?<![A-Za-z'’])[a-z] ?[-+] ?\d"
 )
+_NAME = re.compile(r"(?<=[\w,:;] )[*_\"]*([A-Z]\w+)")  # a capital that does not open the sentence
 _IN_A_BASE = re.compile(r"\w+_\{?\d+\}?")
 _COUNTED_THING = re.compile(r"(?<=\d)(?: [^\W\d_]{3,})+$|(?<=\d) ?[\u3040-\u9fff]+$")
 
@@ -62,10 +63,26 @@ def agrees(reply: str, reference: str, options: Sequence[str] = ()) -> bool:
         return same_json(given, wanted)
     for pick in (letter_in, verdict_in):
         if None not in (picks := (pick(reply), pick(reference))):
-            # "Yes, it costs 5" is not "Yes, it costs 6".
-            numbers = {_last_number(last_sentence(plain(text))) for text in (reply, reference)} - {None}
-            return picks[0] == picks[1] and (pick is letter_in or len(numbers) < 2)
+            return picks[0] == picks[1] and (pick is letter_in or not _add_different_facts(reply, reference))
     return _close_alike(plain(reply), plain(reference))
+
+
+def _add_different_facts(*replies: str) -> bool:
+    """Whether two replies with one verdict close on other numbers, other names, or another last word."""
+    closings = [last_sentence(plain(reply)) for reply in replies]
+    numbers = set(map(_last_number, closings)) - {None}
+    names, other_names = (
+        set(_NAME.findall(closing)) - {"Yes", "No", "True", "False"} for closing in closings
+    )
+    said, other = map(words, closings)
+    differ_in_last_word = (
+        len(said) > 1 and said[:-1] == other[:-1] and said != other and as_verdict(said[-1]) is None
+    )
+    return (
+        len(numbers) > 1
+        or bool(names - other_names and other_names - names)
+        or (differ_in_last_word and not numbers)
+    )
 
 
 def _close_alike(reply: str, reference: str) -> bool:
