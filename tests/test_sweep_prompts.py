@@ -220,3 +220,20 @@ def test_a_last_reply_is_the_reference_and_is_not_sent(read, last, more, answer)
 
 def test_a_prompt_may_be_longer_than_the_usual_limit_on_a_cell(read):
     assert len(read("p.csv", "prompt\n" + "a" * 200_000)[0].text) == 200_000
+
+
+@pytest.mark.parametrize("context", ["One.\n\nTwo.", ["One.", "Two."]])
+def test_a_rows_system_message_and_context_are_sent(read, context):
+    own = [{"role": "system", "content": "Mine"}, {"role": "user", "content": "Why?"}]
+    rows = [{"System": "Be brief.", "context": context, "prompt": "Why?"}, {"system": "No", "messages": own}]
+    shaped, kept, bare = read("p.jsonl", lines(*rows, {"system": "", "context": None, "prompt": "Why?"}))
+    assert shaped.messages == [
+        {"role": "system", "content": "Be brief."},
+        {"role": "user", "content": "One.\n\nTwo.\n\nWhy?"},
+    ]
+    assert (kept.messages, bare.messages) == (own, own[1:])
+
+
+def test_a_column_that_is_named_as_the_answer_is_never_sent(read):
+    [prompt] = read("p.csv", "prompt,system\nWhich system?,Linux\n", None, "system")
+    assert (prompt.messages, prompt.answers) == ([{"role": "user", "content": "Which system?"}], ("Linux",))

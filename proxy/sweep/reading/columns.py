@@ -33,7 +33,7 @@ def name_of(column: str) -> str:
 
 def _shapes_question(name: str) -> bool:
     is_option = name in OPTION_LISTS or LETTERED_OPTION.fullmatch(name) or WRONG_OPTION.fullmatch(name)
-    return bool(is_option) or name in map(name_of, REQUEST_FIELDS)
+    return bool(is_option) or name in ("system", "context") or name in map(name_of, REQUEST_FIELDS)
 
 
 @dataclass

@@ -13,6 +13,7 @@ from proxy.sweep.reading.columns import REQUEST_FIELDS, Cells, Columns, name_of
 from proxy.sweep.reading.rows import BadLine, Row, as_text, is_filled, structure_in
 
 _ASK_FOR_A_LETTER = "Answer with the letter of the right option."
+_ROLES = {"system": "system message", "context": "context"}
 _MAY_LIST_ALTERNATIVES = ("ideal", "target")  # as in OpenAI's evals and in BIG-bench
 
 
@@ -31,6 +32,7 @@ def _read(cells: Cells, columns: Columns) -> tuple[Prompt, Choices | None]:
     messages, reference = _without_last_reply(cells.line, _messages(cells, columns))
     if messages[-1]["role"] == "user" and not is_filled(messages[-1].get("content")):
         raise BadLine(cells.line, "the user's last message has no `content`, or it is empty")
+    messages = _with_system(cells, _with_context(cells, messages, columns), columns)
     answer_name = cells.first_filled(columns.answer_names)
     answer = cells.take(answer_name, "the answer")
     prompt = Prompt(cells.line, messages, fields=_request_fields(cells))
@@ -63,6 +65,37 @@ def _messages(cells: Cells, columns: Columns) -> list[Json]:
     if not isinstance(value, str):
         raise BadLine(cells.line, "the prompt should be text, or a list of messages that each have a `role`")
     return [{"role": "user", "content": value.strip()}]
+
+
+def _with_system(cells: Cells, messages: list[Json], columns: Columns) -> list[Json]:
+    """A conversation's own system message stands, and the column is then left unused."""
+    if messages[0]["role"] in ("system", "developer") or not (system := _text_in(cells, "system", columns)):
+        return messages
+    return [{"role": "system", "content": system}, *messages]
+
+
+def _with_context(cells: Cells, messages: list[Json], columns: Columns) -> list[Json]:
+    if not (context := _text_in(cells, "context", columns)):
+        return messages
+    *earlier, last = messages
+    if last["role"] != "user":
+        raise BadLine(cells.line, "this row has a `context`, so its last message should be the user's")
+    if isinstance(content := last.get("content"), list):
+        return [*earlier, last | {"content": [{"type": "text", "text": context}, *content]}]
+    return [*earlier, last | {"content": f"{context}\n\n{text_of(last)}"}]
+
+
+def _text_in(cells: Cells, name: str, columns: Columns) -> str:
+    """Passages in a list become paragraphs, and any other structure is sent as JSON."""
+    if name in columns.answer_names or (value := cells.take(name, f"the {_ROLES[name]}")) is None:
+        return ""
+    parts = value if isinstance(value, list) else [value]
+    if any(isinstance(part, bytes) for part in parts):
+        raise BadLine(cells.line, f"`{name}` should be text")
+    return "\n\n".join(
+        json.dumps(part, ensure_ascii=False, default=str) if isinstance(part, list | dict) else as_text(part)
+        for part in filter(is_filled, parts)
+    )
 
 
 def _is_message(value: Any) -> bool:
