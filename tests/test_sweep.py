@@ -8,6 +8,7 @@ import signal
 import subprocess
 import sys
 from pathlib import Path
+from unittest import mock
 
 import pytest
 from aiohttp import web
@@ -16,7 +17,6 @@ from click.testing import CliRunner
 from proxy.cli import main
 from proxy.reasoning.planning.switches import is_thinking_off
 from proxy.sweep import simulation
-from proxy.telemetry.logs import configure_logs
 from tests.support.backend import Stream, forever
 from tests.support.model import form_of
 from tests.support.process import THINKGATE, free_port, status_of
@@ -69,12 +69,11 @@ def thoughts_handed(backend):
 
 
 async def invoke(*arguments):
-    try:
+    # A logger keeps the level at which it was first used, so the sweep's would silence later tests.
+    with mock.patch("proxy.cli.sweep.configure_logs"):
         return await asyncio.to_thread(
             CliRunner().invoke, main, list(map(str, arguments)), catch_exceptions=False
         )
-    finally:
-        configure_logs("info", "json")
 
 
 @pytest.fixture
@@ -289,7 +288,7 @@ async def test_a_rows_tools_are_sent_and_its_calls_are_saved_and_graded(backend,
 
 @pytest.mark.parametrize(
     "flags",
-    [("--budgets", "8,lots"), ("--budgets", "8,auto"), ("--tolerance", "nan"), ("--answer-column", "x")],
+    [("--budgets", "8,lots"), ("--tolerance", "nan"), ("--answer-column", "x")],
 )
 async def test_a_bad_flag_is_refused_before_any_request(backend, arguments, flags):
     result = await invoke(*arguments("needs 0 of 0"), *flags)
@@ -311,6 +310,10 @@ async def test_the_demo_shows_a_trade_and_says_that_it_is_simulated(tmp_path, mo
     monkeypatch.setattr(simulation, "SECONDS_PER_TOKEN", 0)
     result = await invoke("sweep", "--demo", "--out", tmp_path, "--json")
     found, scores = json.loads(result.stdout), column(result, "score")
+    *_, auto, unlimited = found["budgets"]
+    assert (
+        auto["budget"] == "auto" and auto["cut"] > 0.5 and auto["output_tokens"] < unlimited["output_tokens"]
+    )
     assert scores == sorted(scores) and scores[0] < scores[-1] == 1 and found["simulated"]
     assert "SIMULATED" in result.stderr and "SIMULATED" in (tmp_path / "report.html").read_text()
 

@@ -179,7 +179,7 @@ def test_an_effort_and_its_number_are_paid_for_once():
 def test_budgets_are_ranked_with_off_first_and_auto_last():
     budgets = parse_budgets(["auto-0.95", " High", "0", "2000", "off", "low", "auto", "0"], {"low": 5})
     assert [each.name for each in budgets] == ["off", 0, "low", 2000, "high", "auto-0.95", "auto"]
-    assert [each.confidence for each in budgets[-2:]] == [0.95, None]
+    assert [each.confidence for each in budgets[-2:]] == [0.95, 0.98]
 
 
 @pytest.mark.parametrize("word", ["", "-1", "1.5", "max", "auto-0", "auto-0.0", "auto-95", "9" * 10])

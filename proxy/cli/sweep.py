@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 import click
+from click.core import ParameterSource
 
 from proxy.cli import flags
 from proxy.config.loading import load_settings
@@ -27,7 +28,10 @@ def _points(text: str) -> float:
 @click.option("--prompt-column", metavar="NAME", help="The column of prompts, if it has an unusual name.")
 @click.option("--answer-column", metavar="NAME", help="The column of answers, if it has an unusual name.")
 @click.option(
-    "--budgets", metavar="LIST", default="0,128,512,2048", help="Numbers of tokens, efforts, or off."
+    "--budgets",
+    metavar="LIST",
+    default="0,128,512,2048",
+    help="Numbers of tokens, efforts, off, or auto (stop when the model is sure; auto-0.95 sets how sure).",
 )
 @click.option(
     "--tolerance",
@@ -58,6 +62,11 @@ def sweep(config: Path | None, **values: Any) -> None:
     from proxy.sweep.options import SweepOptions
 
     configure_logs("error", "auto")
+    if (
+        values["demo"]
+        and click.get_current_context().get_parameter_source("budgets") is ParameterSource.DEFAULT
+    ):
+        values["budgets"] += ",auto"
     options = SweepOptions(**{field.name: values.pop(field.name) for field in fields(SweepOptions)})
     try:
         raise SystemExit(run_sweep(load_settings(flags.given(values), config), options))

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from dataclasses import dataclass
 
 from proxy.core.errors import StartupError
-from proxy.reasoning.planning.options import LARGEST_BUDGET, STANDARD_EFFORTS
+from proxy.reasoning.planning.options import LARGEST_BUDGET, STANDARD_EFFORTS, USUAL_CONFIDENCE
 
 Name = int | str  # of a budget, as the table shows it and as `--default-budget` takes it
 
@@ -14,7 +14,7 @@ Name = int | str  # of a budget, as the table shows it and as `--default-budget`
 class Budget:
     name: Name
     tokens: int | None = None  # None for `auto`, which stops when the model is sure
-    confidence: float | None = None  # what `auto-0.95` asks for in place of the usual one
+    confidence: float | None = None  # at which `auto` stops
 
     @property
     def is_off(self) -> bool:
@@ -45,7 +45,7 @@ def _parse(word: str, efforts: Mapping[str, int]) -> Budget:
     if word in efforts:
         return Budget(word, efforts[word])
     if found := re.fullmatch(r"auto(?:-(0?\.0*[1-9][0-9]*))?", word):
-        return Budget(word, confidence=float(found[1]) if found[1] else None)
+        return Budget(word, confidence=float(found[1]) if found[1] else USUAL_CONFIDENCE)
     raise StartupError(
         f"--budgets has {word[:40]!r}. Each must be a number up to {LARGEST_BUDGET}, or one of off, "
         f"{', '.join(efforts)}, auto, or auto with a confidence between 0 and 1, such as auto-0.95"

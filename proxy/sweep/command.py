@@ -11,6 +11,7 @@ from proxy import demo
 from proxy.config.settings import Settings
 from proxy.core.codec import dumps
 from proxy.core.errors import ApiError, StartupError
+from proxy.dialects.known import DIALECTS
 from proxy.sweep import simulation, wording
 from proxy.sweep.asking import Asker
 from proxy.sweep.budgets import parse_budgets
@@ -81,9 +82,9 @@ async def _sweep(
         upstream = router.route(model)
         policy = upstream.backend.options
         budgets = parse_budgets(options.budgets.split(","), policy.effort_budgets)
-        if any(budget.is_auto for budget in budgets):
-            raise StartupError("this version cannot stop when the model is sure; take auto out of --budgets")
         pipeline = await Pipeline.on(upstream, caller)
+        if any(budget.is_auto for budget in budgets):
+            _require_peeks(pipeline)
 
         title = wording.SIMULATED if settings.demo else f"Sweeping {model!r} on {upstream.backend.name}"
         progress = Progress(title, len(prompts) * (len(budgets) + 1))
@@ -106,6 +107,17 @@ async def _first_model(router: Router, caller: Caller) -> str:
         raise StartupError(
             "the backend lists no model; check --upstream and --upstream-key, or name one with --model"
         ) from None
+
+
+def _require_peeks(pipeline: Pipeline) -> None:
+    if not pipeline.dialect.peeks:
+        able = ", ".join(name for name, dialect in DIALECTS.items() if dialect.peeks)
+        cause = f"the dialect {pipeline.dialect.name} cannot peek at a thought, as {able} can"
+    elif not pipeline.policy.cuts:
+        cause = "`enforce` or `continuation` in the settings rules out a cut"
+    else:
+        return
+    raise StartupError(f"auto cannot be tried: {cause}. Take it out of --budgets")
 
 
 def _require_a_score(summary: Summary) -> None:

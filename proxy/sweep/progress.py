@@ -25,6 +25,10 @@ class Progress:
         if self._bar.disable or reply.error:
             budget = "no budget" if reply.budget is None else f"budget {reply.budget}"
             news = f"failed: {reply.error}" if reply.error else f"{reply.output_tokens} tokens"
+            if reply.confidences and not reply.error:
+                news += (
+                    f", after peeks with confidence {', '.join(f'{each:.3f}' for each in reply.confidences)}"
+                )
             tqdm.write(f"[{self._done}/{self._runs}] line {prompt.line}, {budget}: {news}", sys.stderr)
 
     def close(self) -> None:

@@ -15,20 +15,19 @@ from proxy.upstream.sender import Caller
 
 
 class ReplayLink(BackendLink):
-    """Its first call reaches no backend, and streams the saved reasoning. Any call after a cut is real."""
+    """A call that thinks reaches no backend, and streams the saved reasoning. An answering call is real."""
 
-    def __init__(self, upstream: Upstream, caller: Caller, plan: Plan, long_run: Reply) -> None:
-        super().__init__(upstream, caller, plan, NO_OUTLET)
-        self._frames = _frames(long_run, plan)
-        self._calls_begun = 0
+    def __init__(self, upstream: Upstream, caller: Caller, generation: Generation, long_run: Reply) -> None:
+        super().__init__(upstream, caller, generation.plan, NO_OUTLET)
+        self._generation = generation
+        self._frames = _frames(long_run, generation.plan)
 
     async def send(self, request: Json) -> None:
-        self._calls_begun += 1
-        if self._calls_begun > 1:
+        if self._generation.call.purpose == "answering":
             await super().send(request)
 
     async def read(self, generation: Generation) -> None:
-        if self._calls_begun > 1:
+        if generation.call.purpose == "answering":
             await super().read(generation)
         elif data := next(self._frames, None):
             generation.feed(data)
@@ -47,3 +46,4 @@ def _frames(long_run: Reply, plan: Plan) -> Iterator[bytes]:
     opening = [] if style.field or plan.starts_in_think_block else [style.tags.opening]
     for piece in (*opening, *long_run.reasoning):
         yield frame({"choices": [{"index": 0, "delta": {style.field or "content": piece}}]})
+    yield frame({"choices": [{"index": 0, "delta": {}, "finish_reason": "stop"}]})

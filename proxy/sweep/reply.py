@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from proxy.core.codec import Json
+from proxy.core.events import WhySkipped
 from proxy.reasoning.think_tags import THINK, Style, Tags
 from proxy.sweep.budgets import Name
 from proxy.sweep.prompts import calls_as_text
@@ -15,7 +16,7 @@ class Reply:
     reasoning: list[str] = field(default_factory=list)  # in the pieces in which it streamed
     reasoning_tokens: int = 0
     output_tokens: int = 0  # the reasoning included
-    generated_tokens: int = 0  # the output, less any reasoning that was replayed
+    generated_tokens: int = 0  # the output and the peeks, less what an earlier run had paid for
     estimated: bool = False  # neither the backend nor a tokenizer counted the reasoning
     cut: bool = False
     overran: bool = False
@@ -28,7 +29,9 @@ class Reply:
     opening_tag: str = THINK.opening
     closing_tag: str = THINK.closing
     tool_calls: list[Json] = field(default_factory=list)  # each with its name and its arguments
-    peek_tokens: int = 0  # what `auto` spent on asking: its peeks and their cues. No other count has them.
+    peek_tokens: int = 0  # what `auto` spent on asking: its peeks and their cues. They are not in the output.
+    confidences: list[float] = field(default_factory=list)  # of each of those peeks
+    skipped: WhySkipped | None = None  # why `auto` could not be tried, so that this is the long run again
 
     @property
     def style(self) -> Style:

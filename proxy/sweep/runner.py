@@ -3,14 +3,14 @@
 import asyncio
 from collections import Counter
 from collections.abc import Awaitable, Callable, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import partial
 
 from proxy.config.settings import UpstreamOptions
 from proxy.core.codec import Json
 from proxy.sweep.asking import Asker
 from proxy.sweep.budgets import Budget, Name
-from proxy.sweep.journal import Journal, key_of, keyed_settings
+from proxy.sweep.journal import Journal, SavedPeeks, key_of, keyed_settings
 from proxy.sweep.options import SweepOptions
 from proxy.sweep.progress import Progress
 from proxy.sweep.prompts import Prompt
@@ -30,6 +30,7 @@ class Runner:
     settings: UpstreamOptions
     budgets: Sequence[Budget]
     reused: int = 0  # the replies that an earlier sweep had saved
+    _made: set[str] = field(default_factory=set)  # the keys of those that this one has made
 
     async def run(self, prompts: Sequence[Prompt]) -> list[Trial]:
         slots = asyncio.Semaphore(self.options.concurrency)
@@ -49,29 +50,43 @@ class Runner:
     async def _trial(self, prompt: Prompt, request: Json, key: str) -> Trial:
         """A prompt's runs follow each other, the longest first, so each finds its start in the cache."""
         long_run = await self._reply(prompt, None, key, partial(self.asker.without_budget, request))
-        runs = []
-        for budget in reversed(self.budgets):
+        runs = {}
+        for budget in sorted(self.budgets, key=self._first_place)[::-1]:
             if long_run.error or not budget.could_change(long_run.reasoning_tokens):
                 self.progress.skip()
                 continue
-            causes, ask = self._short_run(budget, request, long_run)
-            runs.append((budget.name, await self._reply(prompt, budget.name, key_of(key, *causes), ask)))
-        return Trial(prompt, long_run, dict(reversed(runs)))
+            causes, ask = self._short_run(budget, request, long_run, key)
+            runs[budget] = await self._reply(prompt, budget.name, key_of(key, *causes), ask)
+        return Trial(prompt, long_run, {each.name: runs[each] for each in self.budgets if each in runs})
 
-    def _short_run(self, budget: Budget, request: Json, long_run: Reply) -> tuple[Sequence[object], Ask]:
+    def _first_place(self, budget: Budget) -> int:
+        """How much of the thought its first call sends. A server may drop the rest from its cache."""
+        return self.settings.sure_interval if budget.tokens is None else budget.tokens
+
+    def _short_run(
+        self, budget: Budget, request: Json, long_run: Reply, key: str
+    ) -> tuple[Sequence[object], Ask]:
         """What shapes the run besides its request, and how to make it. An effort shares its number's run."""
         if budget.is_off:
             return [budget.name], partial(self.asker.with_thinking_off, request)
-        assert budget.tokens is not None
-        ask = partial(self.asker.within, budget.tokens, request, long_run)
-        return [long_run.reasoning, budget.tokens], ask
+        if budget.tokens is not None:
+            ask = partial(self.asker.within, budget.tokens, request, long_run)
+            return [long_run.reasoning, budget.tokens], ask
+        assert budget.confidence
+        peeks, settings = SavedPeeks(self.journal, key), self.settings
+        ask = partial(self.asker.until_sure, budget.confidence, request, long_run, peeks)
+        return [long_run.reasoning, budget.confidence, settings.sure_interval, settings.sure_cue], ask
 
     async def _reply(self, prompt: Prompt, budget: Name | None, key: str, ask: Ask) -> Reply:
         if saved := self.journal.find(key):
-            self.reused += 1
+            self.reused += key not in self._made
             self.progress.skip()
             return replace(saved, budget=budget)
         reply = replace(await ask(), budget=budget)
+        if reply.skipped:  # it cost nothing, and the next sweep may find the server put right
+            self.progress.skip()
+            return reply
+        self._made.add(key)
         self.journal.add(key, self.model, prompt, reply)
         self.progress.finish(prompt, reply)
         return reply

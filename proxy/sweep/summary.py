@@ -134,10 +134,7 @@ class Summary:
     @property
     def generated_tokens(self) -> int:
         # An effort shares the run of its number, which was paid for once.
-        paid = {
-            budget.name if budget.is_off or budget.is_auto else budget.tokens: budget.name
-            for budget in self.budgets
-        }
+        paid = {(budget.is_off, budget.tokens, budget.confidence): budget.name for budget in self.budgets}
         names = {None, *paid.values()}
         return sum(
             reply.generated_tokens for reply in self.replies if reply.budget in names and not reply.error

@@ -52,7 +52,7 @@ class Transcript:
             reasoning=self._reasoning,
             reasoning_tokens=reasoning,
             output_tokens=output,
-            generated_tokens=sum(map(_tokens_of, calls[1:])) if replayed else output,
+            generated_tokens=sum(_tokens_of(call) for call in calls if call.form) if replayed else output,
             estimated=bool(reasoning) and outcome.source in (None, "estimate"),
             cut=outcome.cut is not None or never_began,
             overran=outcome.budget_outcome == "overrun",

@@ -1,14 +1,21 @@
 """A summary in words. The terminal and the report say the same things."""
 
 import math
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Iterator, Sequence
 
 from proxy.sweep.budgets import Name
+from proxy.sweep.reply import Reply
 from proxy.sweep.summary import ENOUGH_PROMPTS, Row, Summary, interval
 
 SIMULATED = "SIMULATED: no model ran, and these numbers say nothing about any real one."
 
 _MEASURES = {"accuracy": "Right", "agreement": "Agreement", "mixed": "Right or agreeing"}
+_WHY_SKIPPED = {
+    "backend": "the backend did not stream its reply",
+    "request": "a request with tools, a format or an image gets no peeks",
+    "model": "this model's thought cannot be left open for a peek, or kept after a cut",
+}
 
 
 def budget_name(budget: Name | None) -> str:
@@ -129,10 +136,31 @@ def _on_the_scores(summary: Summary) -> Iterator[str]:
 def _on_auto(summary: Summary) -> Iterator[str]:
     best = summary.recommended
     for row in summary.auto_rows:
+        replies = [trial.at(row.budget) for trial in summary.scored]
+        skips = Counter(reply.skipped for reply in replies if reply.skipped)
+        for why, count in skips.items():
+            yield (
+                f"{row.budget} was not tried on {_some(count, 'prompt')}, where its row shows the run with "
+                f"no budget: {_WHY_SKIPPED[why]}."
+            )
+        if skips.total() + row.failed == len(replies):
+            continue
         if summary.saving(row) <= 0:
-            yield f"With its peeks counted, {row.budget} saved nothing on these prompts."
+            yield f"With its peeks counted, {row.budget} saved nothing on these prompts. {_on_peeks(replies)}"
         elif best and best not in summary.auto_rows and summary.scores_as_well(row):
             yield f"{row.budget} scored as well too, but a fixed budget is better here: it costs no more."
+
+
+def _on_peeks(replies: Sequence[Reply]) -> str:
+    confidences = [confidence for reply in replies for confidence in reply.confidences]
+    if not confidences:
+        return "It made no peek: no thought had a place for one after `sure_interval` tokens."
+    if not any(confidences):
+        return (
+            "No peek gave an answer, a closing tag and their logprobs, so it could never be sure. Check "
+            "that the server gives logprobs, and that `sure_cue` suits the model."
+        )
+    return f"The highest confidence in {_some(len(confidences), 'peek')} was {max(confidences):.3f}."
 
 
 def _on_mishaps(summary: Summary) -> Iterator[str]:
@@ -160,7 +188,7 @@ def _on_mishaps(summary: Summary) -> Iterator[str]:
 def _on_the_method(summary: Summary) -> Iterator[str]:
     if summary.columns:
         yield summary.columns
-    if summary.backend_cuts and any(reply.replayed for reply in summary.replies):
+    if summary.backend_cuts and any(reply.replayed and not reply.confidences for reply in summary.replies):
         yield (
             "thinkgate made these cuts. In serving, it asks the backend to cut first, unless you set "
             "`cut_by: thinkgate`."
