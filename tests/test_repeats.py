@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 
 from proxy.core.fields import read_fields
 from proxy.core.frame_shape import FrameShape
+from proxy.dialects import wire
 from proxy.protocols.chat.fold import ChatFold
 from proxy.protocols.chat.request import ChatFields
 from proxy.protocols.chat.stream import ChatStream
@@ -20,7 +21,6 @@ from proxy.protocols.messages import request as messages_request
 from proxy.protocols.messages.writer import MessageWriter
 from proxy.protocols.responses.resource import new_response
 from proxy.protocols.responses.writer import ResponseWriter
-from proxy.reasoning.reading import decoder
 from tests.support.pure import RESPONSE_ID, chat, count_words, drive, plan, translated, without_shortcut
 from tests.support.wire import DONE, HI, call, chunk, events_in, sse, stream_of, tokens, usage, usage_chunk
 
@@ -155,7 +155,7 @@ def test_a_long_stream_parses_only_a_few_frames(writer, dialect, case):
     runs, fields, policy = CASES[case]
     for stream in (False, True):
         arguments = (writer, frames_of(runs, dialect), dialect, fields | {"stream": stream}, policy)
-        with mock.patch.object(decoder, "loads", wraps=json.loads) as parse:
+        with mock.patch.object(wire, "loads", wraps=json.loads) as parse:
             quick = run(*arguments)
         with without_shortcut():
             assert parse.call_count < 10 and quick == run(*arguments)
@@ -164,7 +164,7 @@ def test_a_long_stream_parses_only_a_few_frames(writer, dialect, case):
 @pytest.mark.parametrize("dialect", COUNTS)
 def test_a_cut_lands_on_the_same_token_and_its_second_call_is_quick(dialect):
     thinks, answers = (frames_of([(kind, [" word"] * 900, 1)], dialect) for kind in ("reasoning", "content"))
-    with mock.patch.object(decoder, "loads", wraps=json.loads) as parse:
+    with mock.patch.object(wire, "loads", wraps=json.loads) as parse:
         quick = chat(thinks, answers, dialect=dialect, thinking_budget=500)
     with without_shortcut():
         careful = chat(thinks, answers, dialect=dialect, thinking_budget=500)
@@ -175,7 +175,7 @@ def test_a_cut_lands_on_the_same_token_and_its_second_call_is_quick(dialect):
 def test_a_client_that_asks_for_running_usage_gets_every_count():
     frames = frames_of(LONG, "vllm")[:-2]
     options = {"dialect": "vllm", "stream_options": {"include_usage": True, "continuous_usage_stats": True}}
-    with mock.patch.object(decoder, "loads", wraps=json.loads) as parse:
+    with mock.patch.object(wire, "loads", wraps=json.loads) as parse:
         assert chat(frames, **options).raw.startswith(b"".join(frames[:-1]))
     assert parse.call_count < 10
 

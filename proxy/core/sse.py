@@ -6,6 +6,7 @@ from codecs import BOM_UTF8
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import bad_gateway
 
+EVENT_STREAM = "text/event-stream"
 DONE = b"data: [DONE]\n\n"
 
 # An event's own bytes and its data. A comment has no data.

@@ -5,8 +5,9 @@ from typing import Literal
 
 from proxy.core.codec import Json
 from proxy.core.fields import count_at
+from proxy.dialects.wire import CHAT_WIRE, Wire
 
-CHAT_PATH = "/v1/chat/completions"
+CHAT_PATH = CHAT_WIRE.path
 COMPLETIONS_PATH = "/v1/completions"
 # Fields of other servers, which a strict one refuses even with the budget taken out of them.
 FOREIGN_CONTAINERS = ("custom_params", "reasoning", "thinking", "include_reasoning")
@@ -79,6 +80,7 @@ class Dialect:
     telltale_route: str | None = None
 
     # Requests
+    wire: Wire = CHAT_WIRE
     key_header: str | None = None  # where the key goes, if not in Authorization
     budget_fields: tuple[str, ...] = ()
     budget_excludes: tuple[str, ...] = ()

@@ -12,7 +12,6 @@ from proxy.core.sse import Frame
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.reading.charging import Charger
-from proxy.reasoning.reading.decoder import ChatDecoder
 from proxy.reasoning.reading.ending import has_finished
 from proxy.reasoning.reading.reader import CallReader
 from proxy.reasoning.watching.meter import ChunkCounter, Meter
@@ -49,11 +48,13 @@ class Call:
         running, self._charger = plan.dialect.running_count, equipment.charger
         self.purpose: Purpose = "answering" if form else "thinking"
         self.form, self.reader = form, reader
-        self.decoder = ChatDecoder(equipment.max_event_bytes)
+        self.decoder = plan.dialect.wire.decoder(equipment.max_event_bytes)
         self.meter = Meter(
             running, equipment.count_chunk, plan.cap and plan.cap - spent, resumes=reader.resumes
         )
-        self.shortcut = Shortcut(reader, watch, running, equipment.max_event_bytes, equipment.clock)
+        self.shortcut = Shortcut(
+            self.decoder, reader, watch, running, equipment.max_event_bytes, equipment.clock
+        )
         self.on_trial = form is not None  # the client has seen none of it, so another form may replace it
         self.was_replaced = False  # so it is no part of the reply
         self.withheld: list[Chunk] = []  # decoded, and not yet recorded or written

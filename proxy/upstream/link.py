@@ -5,7 +5,6 @@ from collections.abc import Callable, Mapping, Sequence
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
-from proxy.dialects.dialect import CHAT_PATH
 from proxy.dialects.hindrances import GUESSING_GATEWAY_HEADER
 from proxy.reasoning.continuing.continuation import Options, pause_before_second_call
 from proxy.reasoning.continuing.forms import Form
@@ -25,7 +24,7 @@ class BackendLink(Sender):
     def __init__(
         self, upstream: Upstream, caller: Caller, plan: Plan, outlet: Outlet, raw: bytes | None = None
     ) -> None:
-        super().__init__(upstream, caller, CHAT_PATH, plan, outlet, raw)
+        super().__init__(upstream, caller, plan.dialect.wire.path, plan, outlet, raw)
         self.peeker = Peeker(upstream.backend, self._headers, plan) if plan.peeks else None
 
     async def read(self, generation: Generation) -> None:

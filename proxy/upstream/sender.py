@@ -73,9 +73,12 @@ class Sender:
         dialect, caller = self._plan.dialect, self._caller
         await self.make_way()
         self._streams = bool(request.get("stream"))
-        data = self._raw if self._raw and request == self._plan.request else request
+        path, body = (
+            dialect.wire.encode(request) if self._path == dialect.wire.path else (self._path, request)
+        )
+        data = self._raw if self._raw and body == self._plan.request else body
         reuse = not (self._streams and dialect.closes_after_stream)
-        headers, path = self._headers, self._path + caller.query
+        headers, path = self._headers, path + caller.query
         if span := caller.record.span:
             self._span = span.begin_call(
                 caller.record, dialect, self._backend.address.origin, headers := headers.copy()
@@ -102,7 +105,7 @@ class Sender:
         assert reply
         try:
             with caller.deadline:
-                if not reply.is_event_stream(self._streams):
+                if not self._is_stream(reply):
                     whole = await reply.read(
                         settings.max_body_bytes, settings.idle_timeout, caller.charges.reply
                     )
@@ -127,6 +130,10 @@ class Sender:
     def write(self, data: bytes) -> None:
         if data:
             self._outlet.write(data)
+
+    def _is_stream(self, reply: BackendResponse) -> bool:
+        kind = reply.headers.get("Content-Type", "").lower()
+        return self._plan.dialect.wire.stream_type in kind or reply.is_event_stream(self._streams)
 
     def _note_failure(self, error: ApiError) -> None:
         if self._span:

@@ -7,9 +7,9 @@ from typing import Any
 from proxy.core.codec import Json, object_in
 from proxy.core.events import Chunk, Delta, identity, own_chunk
 from proxy.core.frame_shape import TokenPath
-from proxy.core.sse import SseParser
 from proxy.dialects.errors import error_in
 from proxy.dialects.finishes import words_in
+from proxy.dialects.wire import Decoder
 from proxy.reasoning.reading.choice import INLINE, Choice
 from proxy.reasoning.reading.extraction import call_parts, misshapen, reasoning_in, text_of
 from proxy.reasoning.think_tags import KNOWN_TAGS, LeadingTag, Style, Tags, TagSpotter, ThinkSplitter
@@ -215,24 +215,25 @@ class CallReader:
 class StreamReader:
     """Reads a reply that goes to no client, such as a probe's, into a CallReader."""
 
-    def __init__(self, call: CallReader, max_event_bytes: int, *, until_it_thinks: bool = False) -> None:
-        self._call, self._parser, self._until_it_thinks = call, SseParser(max_event_bytes), until_it_thinks
+    def __init__(self, call: CallReader, decoder: Decoder, *, until_it_thinks: bool = False) -> None:
+        self._call, self._decoder, self._until_it_thinks = call, decoder, until_it_thinks
         self.stopped = False
 
     def feed(self, data: bytes) -> bytes:
-        for raw, payload in self._parser.feed(data):
+        for raw, payload in self._decoder.feed(data):
             self._take(raw, payload, whole=False)
-        self._parser.check_size()
+        self._decoder.check_size()
         return b""
 
     def close(self) -> None:
         """Take the last frame, or the one JSON body with which a backend may answer instead."""
-        if (rest := bytes(self._parser.pending)).startswith(b"{"):
+        if self._decoder.holds_whole_reply:
+            rest = bytes(self._decoder.pending)
             self._take(rest, rest, whole=True)
         else:
-            self._take(*self._parser.close(), whole=False)
+            self._take(*self._decoder.close(), whole=False)
 
     def _take(self, raw: bytes, payload: bytes, whole: bool) -> None:
-        if body := object_in(payload):
-            self._call.record(self._call.decode(body, raw, whole))
+        if object_in(payload):
+            self._call.record(self._call.decode(self._decoder.body(payload), raw, whole))
             self.stopped = self._until_it_thinks and self._call.has_reasoned

@@ -4,8 +4,8 @@ from collections.abc import Callable
 
 from proxy.core.events import Chunk, Writer
 from proxy.core.fields import count_at
-from proxy.core.frame_shape import FrameShape
 from proxy.dialects.dialect import USAGE_AS_RUNNING_COUNT, RunningCount
+from proxy.dialects.wire import Decoder
 from proxy.reasoning.reading.reader import CallReader
 from proxy.reasoning.watching.repeats import Run
 from proxy.reasoning.watching.watch import Watch
@@ -19,13 +19,14 @@ class Shortcut:
 
     def __init__(
         self,
+        decoder: Decoder,
         reader: CallReader,
         watch: Watch,
         running: RunningCount | None,
         longest_frame: int,
         clock: Callable[[], float],
     ) -> None:
-        self._reader, self._watch, self._running = reader, watch, running
+        self._decoder, self._reader, self._watch, self._running = decoder, reader, watch, running
         self._longest_frame, self._clock = longest_frame, clock
         self.run: Run | None = None
         self.uncharged = 0  # the size of the text that runs let through, until the call charges it
@@ -51,7 +52,7 @@ class Shortcut:
                 return
             self._count = (name, number)
         chunk.token_path, chunk.token = found
-        chunk.shape = FrameShape.of(chunk.raw, *found, chunk.count_key)
+        chunk.shape = self._decoder.shape_of(chunk.raw, *found, chunk.count_key)
 
     def start_run(self, chunk: Chunk, writer: Writer) -> None:
         """Expect more frames like this chunk's, which has just been written."""

@@ -4,14 +4,15 @@ import asyncio
 import contextlib
 import time
 from collections.abc import Awaitable, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self, TypeVar
 
 from proxy.core.codec import Json, dumps_for_backend, object_in
 from proxy.core.errors import bad_gateway
 from proxy.core.fields import count_at
-from proxy.dialects.dialect import CHAT_PATH, Dialect
+from proxy.dialects.dialect import Dialect
+from proxy.dialects.wire import Wire
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.continuing.probing import Findings, Subject, probe
 from proxy.reasoning.reading.reader import CallReader, StreamReader
@@ -34,11 +35,13 @@ _MOST_SUBJECTS = 256
 
 
 class _Prober:
-    def __init__(self, backend: Backend, headers: Headers, query: str) -> None:
-        self._backend, self._headers, self._query = backend, headers.copy(), query
+    def __init__(self, backend: Backend, wire: Wire, headers: Headers, query: str) -> None:
+        self._backend, self._wire, self._headers, self._query = backend, wire, headers.copy(), query
         self._headers[PROBE_HEADER] = "true"
 
     async def post(self, path: str, body: Json) -> Json:
+        if path == self._wire.path:
+            path, body = self._wire.encode(body)
         with await self._send(path, body) as reply:
             return (
                 object_in(await reply.read(self._backend.settings.max_event_bytes, _PROBES_TIMEOUT_S)) or {}
@@ -46,8 +49,10 @@ class _Prober:
 
     async def generate(self, body: Json, known: Sequence[Tags], *, until_it_thinks: bool) -> CallReader:
         call = CallReader(known, continuation=until_it_thinks, spots_tags=True)
-        stream = StreamReader(call, self._backend.settings.max_event_bytes, until_it_thinks=until_it_thinks)
-        with await self._send(CHAT_PATH + self._query, body) as reply:
+        decoder = self._wire.decoder(self._backend.settings.max_event_bytes)
+        stream = StreamReader(call, decoder, until_it_thinks=until_it_thinks)
+        path, body = self._wire.encode(body)
+        with await self._send(path + self._query, body) as reply:
             await reply.pump(stream, NO_OUTLET, _PROBES_TIMEOUT_S)
         stream.close()
         if not (stream.stopped or any(choice.finishes for choice in call.choices.values())):
@@ -66,8 +71,8 @@ class _Prober:
 class _TakingTurns(_Prober):
     """For a backend on which a probe would interrupt a reply, or another probe."""
 
-    def __init__(self, backend: Backend, headers: Headers, query: str, traffic: Traffic) -> None:
-        super().__init__(backend, headers, query)
+    def __init__(self, backend: Backend, wire: Wire, headers: Headers, query: str, traffic: Traffic) -> None:
+        super().__init__(backend, wire, headers, query)
         self._traffic = traffic
 
     async def post(self, path: str, body: Json) -> Json:
@@ -107,9 +112,10 @@ class FormMemory:
         stale = self._entries.pop(subject, None)
         if len(self._entries) >= _MOST_SUBJECTS:
             self._entries.pop(next(iter(self._entries))).probing.cancel()
-        prober = _Prober(self._backend, headers, query)
+        dialect = replace(dialect, wire=dialect.wire.for_probes or dialect.wire)
+        prober = _Prober(self._backend, dialect.wire, headers, query)
         if dialect.new_request_interrupts:
-            prober = _TakingTurns(self._backend, headers, query, self._traffic)
+            prober = _TakingTurns(self._backend, dialect.wire, headers, query, self._traffic)
         probing = asyncio.create_task(self._probe(prober, subject, dialect, style))
         self._entries[subject] = _Entry(probing, stale.let_down_by if stale and not stale.expires else set())
         return probing
