@@ -50,6 +50,7 @@ class _Choice:
 
 class ChatFold:
     keeps_reply = True
+    stream_type = None
 
     def __init__(self, hides_reasoning: bool, shown_model: str | None = None) -> None:
         self._shown_model = shown_model
@@ -95,6 +96,9 @@ class ChatFold:
             return discard
         name = str(chunk.token_path[0])
         return collector(cast(list[str], choice.content) if name == "content" else choice.message[name])
+
+    def heartbeat(self) -> bytes:
+        return b""
 
     def completion(self, outcome: Outcome) -> Json:
         if self._original:

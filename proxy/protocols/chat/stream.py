@@ -6,12 +6,14 @@ from proxy.core.frame_shape import FrameShape
 from proxy.core.sse import DONE, Keepalive, frame
 from proxy.protocols.chat.hiding import hide_reasoning
 from proxy.protocols.chat.request import ChatFields
+from proxy.protocols.writer import SSE_TYPE
 
 _CHUNK = "chat.completion.chunk"
 
 
 class ChatStream:
     keeps_reply = False
+    stream_type = SSE_TYPE
 
     def __init__(self, fields: ChatFields, terminal_event: bool, shown_model: str | None = None) -> None:
         self._shown_model = shown_model

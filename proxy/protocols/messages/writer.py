@@ -16,6 +16,7 @@ from proxy.protocols.messages.ids import new_call_id
 from proxy.protocols.messages.outputs import BlockType, BodyOutput, EventOutput
 from proxy.protocols.messages.resource import message_usage, new_message, stop_fields
 from proxy.protocols.parts import Part, Parts, TextKind
+from proxy.protocols.writer import SSE_TYPE
 
 # Clients drop thinking that has no signature. This one stands in when there is no backend state to carry.
 PLAIN_SIGNATURE = "thinkgate"
@@ -29,6 +30,7 @@ class MessageWriter:
     def __init__(self, fields: MessageFields) -> None:
         message = new_message(fields.model)
         self.message_id: str = message["id"]
+        self.stream_type = SSE_TYPE if fields.stream else None
         self.has_begun = False  # whether the backend has sent any of its reply
         self._output = EventOutput(message) if fields.stream else BodyOutput(message)
         self._parts = Parts(self._start_text, None, shows_reasoning=not fields.hides_reasoning)

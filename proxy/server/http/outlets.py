@@ -16,8 +16,7 @@ from proxy.server.outlet import ClientLeft
 from proxy.telemetry.headroom import Headroom, no_room
 from proxy.telemetry.record import Record
 
-EVENT_STREAM = {
-    "Content-Type": "text/event-stream; charset=utf-8",
+UNBUFFERED = {
     "Cache-Control": "no-cache",
     "X-Accel-Buffering": "no",  # or nginx holds the tokens back
 }

@@ -1,24 +1,30 @@
 """A turn that came as one HTTP request."""
 
+from collections.abc import Awaitable, Callable
+
 from aiohttp import web
 
 from proxy.core.codec import Json, dumps
+from proxy.core.events import Outcome
+from proxy.protocols.writer import SSE_TYPE, HttpWriter
 from proxy.server.gateway import Gateway
 from proxy.server.http.body import decode, read_encoded
-from proxy.server.http.outlets import EVENT_STREAM, BodyOutlet, ClientTimeout, StreamOutlet, WholeResponse
+from proxy.server.http.outlets import UNBUFFERED, BodyOutlet, ClientTimeout, StreamOutlet, WholeResponse
 from proxy.server.outlet import ClientOutlet
 from proxy.server.parsing import parse_request
 from proxy.server.turn import Turn
+from proxy.upstream.http.pump import Outlet
 
 
 class HttpTurn(Turn):
-    """A route answers through `json`, `outlet` or `stream`, each of which sets the `response`."""
+    """A route answers through `json`, `reply`, `outlet` or `stream`, each of which sets the `response`."""
 
     def __init__(self, request: web.Request, gateway: Gateway, route: str) -> None:
         url = request.rel_url
         super().__init__(gateway, route, request.method, url.raw_path, request.headers, url.raw_query_string)
         self.request = request
         self.response: web.StreamResponse | None = None
+        self._stream_type = SSE_TYPE
 
     @property
     def is_preflight(self) -> bool:
@@ -36,8 +42,15 @@ class HttpTurn(Turn):
         raw = await decode(encoded, self.request, self.settings, self.charges)
         return await parse_request(raw, self.settings, self.charges)
 
+    async def reply(self, writer: HttpWriter, generate: Callable[[Outlet], Awaitable[Outcome]]) -> None:
+        """Deliver a reply in the way that its writer asks for."""
+        self._stream_type = writer.stream_type or self._stream_type
+        await self.deliver(generate, writer.finish, writer.heartbeat if writer.stream_type else None)
+
     def outlet(self, streams: bool) -> ClientOutlet:
-        return self.stream(200, EVENT_STREAM) if streams else BodyOutlet(self.json)
+        if streams:
+            return self.stream(200, {"Content-Type": self._stream_type, **UNBUFFERED})
+        return BodyOutlet(self.json)
 
     def stream(self, status: int, own_headers: dict[str, str]) -> StreamOutlet:
         self.response = web.StreamResponse(status=status)

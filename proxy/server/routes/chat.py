@@ -26,13 +26,12 @@ async def chat(turn: HttpTurn) -> None:
         asked = turn.request.headers.get(TERMINAL_EVENT)
         terminal_event = turn.settings.terminal_event if asked is None else asked.lower() in ("true", "1")
         writer = ChatStream(fields, terminal_event, target.shown_model)
-        heartbeat = writer.heartbeat
     else:
-        writer, heartbeat = ChatFold(fields.hides_reasoning, target.shown_model), None
+        writer = ChatFold(fields.hides_reasoning, target.shown_model)
     # The client's bytes are sent as they are if nothing changes the request. Otherwise, free them now.
     if request is not body or (len(raw) > _LARGE_BODY_BYTES and pipeline.plan(request).body != request):
         raw = None
-    await turn.deliver(lambda outlet: pipeline.run(request, writer, outlet, raw), writer.finish, heartbeat)
+    await turn.reply(writer, lambda outlet: pipeline.run(request, writer, outlet, raw))
 
 
 async def batch(turn: HttpTurn) -> None:

@@ -75,7 +75,7 @@ async def _create(turn: HttpTurn, target: Target, body: Json) -> None:
             return await pipeline.run(request, writer, outlet)
         return outcome
 
-    await turn.deliver(generate, writer.finish, writer.heartbeat if fields.stream else None)
+    await turn.reply(writer, generate)
 
 
 async def _count(turn: HttpTurn, target: Target, body: Json) -> None:
