@@ -1,11 +1,12 @@
 """Joining the pieces of tool calls, whatever a backend does with index and id."""
 
+import json
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, NoReturn
 
 import orjson
 
-from proxy.core.codec import Json, loads
+from proxy.core.codec import Json, dumps, loads
 from proxy.core.events import ToolCallPart
 
 UNNAMED = "unnamed_tool"  # clients and backends refuse a call with no name, on that turn and every later one
@@ -118,3 +119,19 @@ def _comparable(arguments: str) -> str | bytes:
         return orjson.dumps(orjson.loads(arguments), option=orjson.OPT_SORT_KEYS)
     except (orjson.JSONDecodeError, orjson.JSONEncodeError):
         return arguments
+
+
+def object_json(arguments: str) -> str:
+    """A JSON object for a call's arguments. Anything else is wrapped, so that the tool rejects it."""
+    if not arguments.strip():
+        return "{}"
+    try:
+        is_object = isinstance(json.loads(arguments, parse_constant=_refuse_constant), dict)
+    except (ValueError, RecursionError):
+        is_object = False
+    return arguments if is_object else dumps({"invalid_json": arguments}).decode()
+
+
+def _refuse_constant(name: str) -> NoReturn:
+    """Python reads NaN and Infinity, which are not JSON and which a JavaScript client cannot read."""
+    raise ValueError(name)

@@ -99,7 +99,7 @@ class Parts:
         calls = self._calls.calls
         for call in calls[len(self._call_parts) :]:
             self._open_call(call)
-        return [(call, _is_whole(call, ending, last=call is calls[-1])) for call in calls]
+        return with_wholeness(calls, ending)
 
     def _add_text(self, kind: TextKind, text: str) -> None:
         if part := self._open.get(kind):
@@ -146,6 +146,10 @@ class Parts:
             part = self._call_parts[call] = self._start_call(call)
             if call.pieces:
                 part.add(call.arguments)
+
+
+def with_wholeness(calls: list[ToolCall], ending: Ending) -> list[tuple[ToolCall, bool]]:
+    return [(call, _is_whole(call, ending, last=call is calls[-1])) for call in calls]
 
 
 def _is_whole(call: ToolCall, ending: Ending, last: bool) -> bool:

@@ -3,6 +3,7 @@
 from collections.abc import Set
 
 from proxy.core.codec import Json
+from proxy.core.errors import bad_request
 from proxy.core.fields import put
 from proxy.dialects.dialect import Dialect
 from proxy.reasoning.planning.budget import BUDGET_KEYS
@@ -43,6 +44,17 @@ def passed_fields(body: Json, own_fields: Set[str], dialect: Dialect) -> Json:
         if path.partition(".")[0] not in passed:
             put(passed, path, value)
     return passed
+
+
+def message_fields(messages: list[Json], dialect: Dialect) -> Json:
+    """`messages`, and the fields that make a backend continue a final assistant turn."""
+    if messages[-1]["role"] != "assistant":
+        return {"messages": messages}
+    if not dialect.can_continue:
+        raise bad_request(
+            "`messages` ends with an assistant turn, which this backend cannot continue.", "messages"
+        )
+    return {"messages": messages, "continue_final_message": True, "add_generation_prompt": False}
 
 
 def set_cap(chat: Json, cap: int) -> None:

@@ -13,7 +13,7 @@ from proxy.protocols.messages.errors import ThreadRefusal
 from proxy.protocols.messages.fields import MessageFields, OutputConfig, PromptFields
 from proxy.protocols.messages.history import MessageReader
 from proxy.protocols.messages.tools import ToolCatalogue
-from proxy.protocols.translation import passed_fields, schema_format, set_cap
+from proxy.protocols.translation import message_fields, passed_fields, schema_format, set_cap
 
 _UNSUPPORTED = {
     "mcp_servers": "let the client connect to them, and send their tools",
@@ -89,7 +89,6 @@ def _refuse_unsupported(body: Json) -> None:
 
 
 def _conversation_fields(fields: PromptFields, tools: ToolCatalogue, dialect: Dialect) -> Json:
-    """`messages`, and the fields that make a backend continue a final assistant turn."""
     conversation = Conversation()
     for block in fields.system or ():
         if text := _BILLING_LINE.sub("", block.text):
@@ -100,10 +99,4 @@ def _conversation_fields(fields: PromptFields, tools: ToolCatalogue, dialect: Di
     messages = conversation.messages(dialect)
     if not (fields.messages and messages):
         raise bad_request("`messages` must hold at least one message with content.", "messages")
-    if messages[-1]["role"] != "assistant":
-        return {"messages": messages}
-    if not dialect.can_continue:
-        raise bad_request(
-            "`messages` ends with an assistant turn, which this backend cannot continue.", "messages"
-        )
-    return {"messages": messages, "continue_final_message": True, "add_generation_prompt": False}
+    return message_fields(messages, dialect)

@@ -4,13 +4,10 @@ Tool calls are held until the ending is known, and a cut-off call is never sent.
 not be enough, because some clients run any call whose arguments parse.
 """
 
-import json
-from typing import NoReturn
-
-from proxy.core.codec import Json, dumps
+from proxy.core.codec import Json
 from proxy.core.errors import bad_gateway
 from proxy.core.events import Chunk, Ending, Outcome, Repeater
-from proxy.core.tool_calls import UNNAMED
+from proxy.core.tool_calls import UNNAMED, object_json
 from proxy.protocols.messages.fields import MessageFields
 from proxy.protocols.messages.ids import new_call_id
 from proxy.protocols.messages.outputs import BlockType, BodyOutput, EventOutput
@@ -93,7 +90,7 @@ class MessageWriter:
                 "name": call.name or UNNAMED,
                 "caller": {"type": "direct"},
             }
-            self._output.add_call(block, _input_json(call.arguments))
+            self._output.add_call(block, object_json(call.arguments))
         return bool(calls)
 
     def _stop_fields(self, ending: Ending, sent_calls: bool) -> Json:
@@ -122,19 +119,3 @@ class MessageWriter:
         if state := self._parts.state.take():
             self._output.start_block("thinking").add("")
             self._output.stop_block(state)
-
-
-def _input_json(arguments: str) -> str:
-    """A JSON object for a call's input. Anything else is wrapped, so that the tool's schema rejects it."""
-    if not arguments.strip():
-        return "{}"
-    try:
-        is_object = isinstance(json.loads(arguments, parse_constant=_refuse_constant), dict)
-    except (ValueError, RecursionError):
-        is_object = False
-    return arguments if is_object else dumps({"invalid_json": arguments}).decode()
-
-
-def _refuse_constant(name: str) -> NoReturn:
-    """Python reads NaN and Infinity, which are not JSON and which a JavaScript client cannot read."""
-    raise ValueError(name)

@@ -31,13 +31,18 @@ async def visible_models(turn: Turn) -> list[Json]:
         for model in await turn.snapshot.router.list_models(turn.backend_headers())
     }
     unlisted = {"object": "model", "created": 0, "owned_by": "thinkgate"}
+    return [model | {"id": name} for name, model in offered(turn, served, unlisted)]
+
+
+def offered(turn: Turn, served: dict[str, Json], unlisted: Json) -> list[tuple[str, Json]]:
+    """Each name that the client may use, with its model's entry. An alias's model may be `unlisted`."""
     aliases = {
         name: served.get(alias.model) or served.get(f"{alias.model}:latest") or unlisted
         for name, alias in turn.settings.aliases.items()
     }
     efforts = ("off", *STANDARD_EFFORTS) if turn.settings.list_efforts else ()
     return [
-        model | {"id": name + suffix}
+        (name + suffix, model)
         for name, model in (served | aliases).items()
         if turn.key is None or turn.key.may_use(name)
         for suffix in ("", *(SUFFIX + effort for effort in efforts))
