@@ -17,12 +17,13 @@ import torch
 from torch import Tensor, nn
 from torch.nn import functional
 
-from tests.live.prompts import FOREVER, ONE_CITY, SCRIPTS, TWO_CITIES
+from tests.live.prompts import DOUBTFUL, FOREVER, ONE_CITY, SCRIPTS, TWO_CITIES
 
 WIDTH, HEADS, LAYERS, HIDDEN, EPSILON = 128, 2, 2, 256, 1e-5
-STEPS, BATCH = 900, 16
+STEPS, BATCH = 1000, 16
 TEMPLATE = Path(__file__).parent.parent / "tests" / "live" / "chat_template.jinja"
 CLOSING_LINE = "\n\nI am out of thinking time, so I will answer now."
+CUE = "\n**Final Answer**\n\\boxed"
 CONTROL = ["<|im_start|>", "<|im_end|>"]
 TAGS = ["<think>", "</think>", "<tool_call>", "</tool_call>"]
 WORDS = re.compile("|".join(map(re.escape, CONTROL + TAGS)) + r"| ?[A-Za-z]+|[\s\S]")
@@ -120,11 +121,25 @@ def example() -> tuple[str, str]:
         return given, f"<think>\n{thought}" + (
             "" if prompt == FOREVER else f"\n</think>\n\n{answer}<|im_end|>"
         )
+    if prompt == DOUBTFUL:
+        return peek_example(given, thought, answer)
     words = WORDS.findall(thought)
     so_far = "".join(words[: random.randint(0, min(len(words), 30))]) + random.choice([CLOSING_LINE, ""])
     given += "<think>" + "\n" * random.randint(0, 1) + so_far + "\n" * random.randint(0, 1) + "</think>"
     blank = "\n" * random.randint(0, 3)
     return given + blank, ("" if blank else "\n") + f"{answer}<|im_end|>"
+
+
+def peek_example(given: str, thought: str, answer: str) -> tuple[str, str]:
+    """A peek before a "Wait", or the answer after one. Before the first, the model is torn."""
+    doubts = [doubt.start() for doubt in re.finditer(" Wait", thought)]
+    place = random.choice([doubts[0], *doubts])
+    guess = random.choice(["{41}", "{42}"]) if place == doubts[0] else "{42}"
+    given += f"<think>\n{thought[:place]}{CUE}"
+    if random.random() < 0.6:
+        return given, f"{guess}\n</think>\n\n{answer}<|im_end|>"
+    given += guess + "\n" * random.randint(0, 1) + "</think>" + "\n" * random.randint(1, 3)
+    return given, f"{answer}<|im_end|>"
 
 
 def train(vocabulary: Vocabulary) -> Llama:

@@ -3,6 +3,7 @@
 SUM = "What is 17 + 25?"
 CHINESE = "Say hello in Chinese with emoji."
 FOREVER = "Think forever."
+DOUBTFUL = "Are you sure?"
 ONE_CITY = "What is the weather in Paris?"
 TWO_CITIES = "What is the weather in Paris and Tokyo?"
 
@@ -28,6 +29,13 @@ SCRIPTS = {
         "It comes to 42, by rounding up and then taking the difference off.",
     ),
     CHINESE: ("要打招呼 👋 with a smile 😀 and then a star 🌟 可以了。", "你好!👋😀"),
+    DOUBTFUL: (
+        "At first sight the sum is 41. Wait, the ones carry, so it is 42. Wait, I should check that. "
+        "Taking 25 away leaves 17, as it must. Wait, the other way round, taking 17 away leaves 25. "
+        "Both agree, and no slip is likely to hide in so small a sum, however long I stare at it. "
+        "Nobody could ask for more care than that, so here I stop and say what I found.",
+        "Yes, it is 42.",
+    ),
     FOREVER: (" ".join(["Hmm, there may be more to this."] * 14), "That is enough thought."),
     ONE_CITY: ("One city is named, so one call will do.", _calls("Paris")),
     TWO_CITIES: ("Both cities need their own call.", _calls("Paris", "Tokyo")),
