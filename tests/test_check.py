@@ -1,9 +1,12 @@
+from unittest import mock
+
 import pytest
 from aiohttp import web
 
 from proxy.check.run import run_check
 from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
+from proxy.upstream import routing
 from tests.support.backend import Stream
 from tests.support.model import Model
 from tests.support.process import free_port
@@ -102,7 +105,8 @@ async def test_settings_that_give_budgets_do_not_change_the_checks_requests(back
     backend.script = model(thinks_for=60)
     await check(backend.url)
     plain, backend.seen = backend.seen, []
-    options = {"default_budget": 4, "max_budget": 8, "answer_reserve": 299, "break_loops": True}
+    options = {"default_budget": 4, "max_budget": 8, "answer_reserve": 299}
+    options |= dict.fromkeys(("break_loops", "ensure_answer", "stop_when_sure"), True)
     source = (
         {"upstreams": [{"url": backend.url, **options}]}
         if in_upstream
@@ -120,6 +124,7 @@ async def test_settings_that_give_budgets_do_not_change_the_checks_requests(back
         {"dialect": "openai"},
         {"max_budget": 99},
         {"break_loops": True},
+        {"ensure_answer": True},
         {"messages": "translate", "responses": "relay"},
         {"messages": "relay", "max_budget": 99},
         {"messages": "relay", "strict_budget": True},
@@ -145,3 +150,26 @@ async def test_the_routes_that_it_names_are_those_that_are_relayed(start_backend
         == relayed
         == {path for path in bodies if path in report.as_table()}
     )
+
+
+@pytest.mark.parametrize(
+    "owner, options, warns",
+    [
+        ("someone", {"stop_when_sure": True}, True),
+        ("someone", {"aliases": {"sure": {"model": "m", "stop_when_sure": True}}}, True),
+        ("vllm", {"stop_when_sure": True, "dialect": "ollama"}, True),
+        ("vllm", {"stop_when_sure": True}, False),
+        ("someone", {}, False),
+    ],
+)
+async def test_the_check_and_start_up_say_once_that_a_backend_cannot_peek(
+    start_backend, start_proxy, owner, options, warns
+):
+    backend = await start_backend(owner)
+    with mock.patch.object(routing, "log") as log:
+        assert ("stop_when_sure" in (await check(backend.url, **options)).as_table()) is warns
+        proxy = await start_proxy(upstream=backend.url, **options)
+        await proxy.chat()
+        proxy.gateway.router.upstreams[0].backend.outages += 1
+        await proxy.chat()
+    assert ["stop_when_sure" in each.args[0] for each in log.warning.call_args_list] == [True] * warns

@@ -23,6 +23,7 @@ class Report:
     own_cut: Verdict
     cut: CutVerdict
     relayed: dict[str, str]  # each route that would be relayed, and when
+    warnings: list[str]
 
     @property
     def passed(self) -> bool:
@@ -42,6 +43,7 @@ class Report:
             "through_thinkgate": {name: asdict(verdict) for name, verdict in self.through.items()},
             "advice": self.advice(),
             "relayed": self.relayed,
+            "warnings": self.warnings,
             "cut": {
                 "alone": asdict(self.own_cut),
                 "through_thinkgate": asdict(self.cut.verdict),
@@ -59,6 +61,7 @@ class Report:
         lines += [f"\nOn the server: {text}." for text in self.advice()]
         if self.cut.advice:
             lines.append(f"\nIn thinkgate's settings: {self.cut.advice}.")
+        lines += [f"\nWarning: {text}." for text in self.warnings]
         if self.relayed:
             lines.append("\nThese routes are relayed, so thinkgate holds no budget on them:")
             lines += [f"  {route} ({when})" for route, when in self.relayed.items()]

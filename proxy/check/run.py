@@ -18,6 +18,7 @@ from proxy.reasoning.planning.options import BudgetOptions
 from proxy.server.gateway import Gateway
 from proxy.server.runtime.listener import bind, serving, url_of
 from proxy.upstream.backend import Backend
+from proxy.upstream.routing import CANNOT_PEEK, peeks_in_vain
 
 Progress = Callable[[str], None]
 
@@ -59,7 +60,8 @@ async def run_check(settings: Settings, model: str | None, progress: Progress) -
             raise StartupError(f"the check cannot run: {error.message}") from None
     options = settings.all_upstreams()[gateway.router.upstreams.index(upstream)]
     relayed = relayed_routes(settings, options, dialect)
-    return Report(options.url, dialect, model, alone, through, own_cut, cut, relayed)
+    warnings = [CANNOT_PEEK] if peeks_in_vain(settings, options, dialect) else []
+    return Report(options.url, dialect, model, alone, through, own_cut, cut, relayed, warnings)
 
 
 def _for_checking(settings: Settings) -> Settings:

@@ -6,11 +6,12 @@ from collections.abc import Awaitable
 from functools import partial
 from typing import Self
 
-from proxy.config.settings import Settings
+from proxy.config.settings import Settings, UpstreamSettings
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_gateway, model_not_found
 from proxy.dialects.dialect import Dialect
 from proxy.reasoning.planning.budget import BudgetPolicy
+from proxy.telemetry.logs import log
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.counting import TokenCounter
 from proxy.upstream.http.response import BackendResponse
@@ -22,8 +23,16 @@ from proxy.upstream.traffic import Traffic
 
 NO_SUCH_ROUTE = (404, 405, 501)
 MISSING_LASTS_S = 600  # a backend may gain a route, and nothing says so
+CANNOT_PEEK = "stop_when_sure has no effect on this backend, which offers no way to peek"
 
 _LISTING_TIMEOUT_S = 5
+
+
+def peeks_in_vain(settings: Settings, options: UpstreamSettings, dialect: Dialect) -> bool:
+    """Whether the settings want `stop_when_sure` on an upstream that cannot do it."""
+    aliases = [alias for alias in settings.aliases.values() if options.serves(alias.model)]
+    layers = (options, *aliases, *settings.keys.values())
+    return not dialect.peeks and any(layer.stop_when_sure for layer in layers)
 
 
 class Upstream:
@@ -37,12 +46,14 @@ class Upstream:
         self.counter = TokenCounter(backend)
         self.forms = FormMemory(backend, self.traffic)
         self.refusals = Refusals(backend.name)
-        self.detector = Detector(backend, self.traffic, self.forget)
+        self.detector = Detector(backend, self.traffic, self._note_change)
         self.policy = BudgetPolicy.of(backend.options)
         self._adjusted: dict[str, Dialect] = {}
         self._missing_until: dict[str, float] = {}
         if earlier:
             self._inherit(earlier)
+        self._has_warned = False
+        self._warn_if_it_cannot_peek()
 
     async def dialect(self, headers: Headers) -> Dialect:
         """The backend's dialect, with the fields that the settings replace."""
@@ -74,6 +85,16 @@ class Upstream:
         self._missing_until.clear()
         self.forms.forget()
         self.refusals.forget()
+
+    def _note_change(self) -> None:
+        self.forget()
+        self._warn_if_it_cannot_peek()
+
+    def _warn_if_it_cannot_peek(self) -> None:
+        backend, dialect = self.backend, self.detector.known
+        if dialect and not self._has_warned and peeks_in_vain(backend.settings, backend.options, dialect):
+            self._has_warned = True
+            log.warning(CANNOT_PEEK, upstream=backend.name, dialect=dialect.name)
 
 
 class Router:

@@ -52,6 +52,11 @@ class Detector:
         self._keys_tried: set[int] = set()
         self._readiness = (0.0, False)
 
+    @property
+    def known(self) -> Dialect | None:
+        """The dialect, if the settings or the backend have said."""
+        return self._backend.fixed_dialect or (self._identity.dialect if self._identity else None)
+
     async def dialect(self, headers: Headers) -> Dialect:
         """The backend's dialect. Until it says, it is taken as generic."""
         backend = self._backend
@@ -64,7 +69,7 @@ class Detector:
             await self._ask_if_due(headers)
             if self._asking and self._questions_interrupt:
                 await asyncio.wait([self._asking])  # in the background, it would overlap this request's reply
-        return self._identity.dialect if self._identity else GENERIC
+        return self.known or GENERIC
 
     async def is_ready(self) -> bool:
         """Whether it answers. A 401 is an answer; the 503 of a model that is loading is not."""
@@ -89,8 +94,7 @@ class Detector:
 
     @property
     def _questions_interrupt(self) -> bool:
-        dialect = self._backend.fixed_dialect or (self._identity.dialect if self._identity else GENERIC)
-        return dialect.new_request_interrupts
+        return (self.known or GENERIC).new_request_interrupts
 
     @property
     def _must_not_ask(self) -> bool:
