@@ -6,9 +6,9 @@ from unittest import mock
 
 import pytest
 
+from proxy.dialects import wire
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import by_models
-from proxy.reasoning.reading import decoder
 from tests.support.backend import Stream
 from tests.support.pure import chat, respond
 from tests.support.wire import (
@@ -100,7 +100,7 @@ def test_a_context_overflow_has_its_code(server):
 
 @every_server
 def test_most_real_frames_are_repeats(server):
-    with mock.patch.object(decoder, "loads", wraps=json.loads) as parse:
+    with mock.patch.object(wire, "loads", wraps=json.loads) as parse:
         reply = chat(recorded(server, "stream_reasoning_usage"), dialect=server)
     assert parse.call_count < len(reply.events) / 5
 
