@@ -134,19 +134,21 @@ async def _chat(script: Script, seconds_per_token: float, request: web.Request) 
         choice = {"index": 0, "message": {"role": "assistant", **message}, "finish_reason": finish}
         return web.json_response({**head, "object": "chat.completion", "choices": [choice], "usage": usage})
 
-    def chunk(delta: Json, reason: str | None = None) -> bytes:
+    def chunk(delta: Json, generated: int, reason: str | None = None) -> bytes:
         choice = {"index": 0, "delta": delta, "finish_reason": reason}
-        return frame({**head, "object": "chat.completion.chunk", "choices": [choice]})
+        counts = {"timings": {"prompt_n": prompt, "predicted_n": generated}}
+        asked = counts if body.get("timings_per_token") else {}
+        return frame({**head, "object": "chat.completion.chunk", "choices": [choice], **asked})
 
     response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
     with contextlib.suppress(ConnectionError):
         await response.prepare(request)
-        await response.write(chunk({"role": "assistant"}))
-        for field, word in tokens:
+        await response.write(chunk({"role": "assistant"}, 0))
+        for generated, (field, word) in enumerate(tokens, start=1):
             await asyncio.sleep(seconds_per_token)
-            await response.write(chunk({field: word}))
+            await response.write(chunk({field: word}, generated))
         last = frame({**head, "object": "chat.completion.chunk", "choices": [], "usage": usage})
-        await response.write_eof(chunk({}, finish) + last + DONE)
+        await response.write_eof(chunk({}, len(tokens), finish) + last + DONE)
     return response
 
 

@@ -170,3 +170,4 @@ async def test_the_demo_is_cut_as_sure_and_is_whole_where_it_is_not_sure_enough(
         never["thinkgate"]["sure"]["peeks"]
         and never["choices"][0]["message"] == plain["choices"][0]["message"]
     )
+    assert sure["usage"]["prompt_tokens"] == plain["usage"]["prompt_tokens"] > 0
