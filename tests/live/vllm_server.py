@@ -8,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from tests.live.servers import HOME, model_file
-from tests.live.sglang_server import EXPORT, MODEL
+from tests.live.sglang_server import EXPORT, MODEL, PYTHON, install
 from tests.support.process import free_port, started, status_of, wait_until
 
 FLAGS = """
@@ -35,7 +35,8 @@ def vllm():
         pytest.skip("set LIVE_VLLM to the `vllm` program of a build that runs here")
     folder = Path(program).parent
     if not (MODEL / "tokenizer.json").exists():
-        subprocess.run([folder / "python", "-c", EXPORT, HOME, model_file().name, MODEL], check=True)
+        install()  # SGLang's environment can convert the model
+        subprocess.run([PYTHON, "-c", EXPORT, HOME, model_file().name, MODEL], check=True)
     port, log = free_port(), HOME / "vllm.log"
     url = f"http://127.0.0.1:{port}"
     environment = os.environ | ENVIRONMENT | {"PATH": f"{folder}:{os.environ['PATH']}"}
