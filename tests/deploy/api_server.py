@@ -5,38 +5,9 @@ import json
 import os
 import secrets
 import subprocess
-from dataclasses import dataclass
-from pathlib import Path
 
+from tests.deploy.kubectl import Client
 from tests.support.process import free_port, started, wait_for_port, wait_until
-
-
-@dataclass
-class Client:
-    """kubectl and helm, which see only this server's kubeconfig and none of the user's own settings."""
-
-    folder: Path
-    namespace: str = "default"
-
-    def run(self, tool, *arguments, given=None):
-        command = [tool, "--kubeconfig", self.folder / "kubeconfig", "--namespace", self.namespace]
-        return subprocess.run(
-            [*command, *arguments],
-            input=json.dumps(given),
-            env={"PATH": os.environ["PATH"], "HOME": str(self.folder)},
-            capture_output=True,
-            text=True,
-            timeout=120,
-        )
-
-    def must(self, tool, *arguments, given=None):
-        result = self.run(tool, *arguments, given=given)
-        # Pod Security only warns about a Deployment, and the server only warns about a deprecated field.
-        assert result.returncode == 0 and "warning" not in result.stderr.lower(), result.stderr
-        return result.stdout
-
-    def objects(self, *query):
-        return json.loads(self.must("kubectl", "get", *query, "-o", "json"))["items"]
 
 
 @contextlib.contextmanager
@@ -71,7 +42,9 @@ def api_server(folder):
         f"--service-account-signing-key-file={key}",
         "--service-cluster-ip-range=10.96.0.0/24",  # only written into Services; nothing connects to it
     ]
-    client, log = Client(folder), folder / "apiserver.log"
+    # The client sees only this server's kubeconfig, and none of the user's own settings.
+    client = Client({"PATH": os.environ["PATH"], "HOME": str(folder), "KUBECONFIG": f"{folder}/kubeconfig"})
+    log = folder / "apiserver.log"
     with started(etcd, folder / "etcd.log"):
         wait_for_port(store_port)
         with started(apiserver, log) as process:

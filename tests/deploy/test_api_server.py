@@ -1,12 +1,11 @@
 """The chart and the sidecar example against a real API server, at the restricted Pod Security level."""
 
-import secrets
 from pathlib import Path
 
 import pytest
 
+from tests.deploy.api_server import api_server
 from tests.deploy.chart import UPSTREAM, VALUES
-from tests.deploy.cluster import Client, api_server
 from tests.deploy.files import CHART, SIDECAR
 
 pytestmark = pytest.mark.deploy
@@ -30,12 +29,7 @@ def server(tmp_path_factory):
 
 @pytest.fixture
 def cluster(server):
-    """A client of a new, restricted namespace."""
-    name = f"test-{secrets.token_hex(4)}"
-    labels = {f"pod-security.kubernetes.io/{mode}": "restricted" for mode in ("enforce", "warn")}
-    namespace = {"apiVersion": "v1", "kind": "Namespace", "metadata": {"name": name, "labels": labels}}
-    server.must("kubectl", "create", "-f", "-", given=namespace)
-    client = Client(server.folder, name)
+    client = server.in_new_namespace()
     client.must("kubectl", "create", "serviceaccount", "default")  # a controller's job, and pods need it
     return client
 
