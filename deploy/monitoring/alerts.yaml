@@ -47,6 +47,15 @@ groups:
         annotations:
           summary: Over 5% of budgets on {{ $labels.upstream }} are overrun. Run thinkgate check on it.
 
+      - alert: ThinkgateRepliesHaveNoAnswer
+        expr: |
+          sum by (upstream) (rate(thinkgate_unanswered_total[15m]))
+            / sum by (upstream) (rate(thinkgate_endings_total{status=~"completed|incomplete"}[15m])) > 0.05
+        for: 15m
+        labels: {severity: warning}
+        annotations:
+          summary: Over 5% of replies from {{ $labels.upstream }} reason and never answer. Try ensure_answer.
+
       - alert: ThinkgateCannotStore
         expr: sum(rate(thinkgate_store_failures_total[5m])) > 0
         for: 5m

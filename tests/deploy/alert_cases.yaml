@@ -74,6 +74,23 @@ tests:
           - exp_labels: {severity: warning, upstream: a}
             exp_annotations: {summary: Over 5% of budgets on a are overrun. Run thinkgate check on it.}
 
+  - name: replies with no answer fire for their own upstream, even among many clients that leave
+    interval: 1m
+    input_series:
+      - {series: 'thinkgate_endings_total{upstream="a",status="completed"}', values: 0+100x60}
+      - {series: 'thinkgate_endings_total{upstream="a",status="cancelled"}', values: 0+900x60}
+      - {series: 'thinkgate_unanswered_total{upstream="a"}', values: 0+6x60}
+      - {series: 'thinkgate_endings_total{upstream="b",status="completed"}', values: 0+5000x60}
+      - {series: 'thinkgate_endings_total{upstream="b",status="incomplete"}', values: 0+5000x60}
+      - {series: 'thinkgate_unanswered_total{upstream="b"}', values: 0+400x60}
+    alert_rule_test:
+      - {alertname: ThinkgateRepliesHaveNoAnswer, eval_time: 14m, exp_alerts: []}
+      - alertname: ThinkgateRepliesHaveNoAnswer
+        eval_time: 17m
+        exp_alerts:
+          - exp_labels: {severity: warning, upstream: a}
+            exp_annotations: {summary: Over 5% of replies from a reason and never answer. Try ensure_answer.}
+
   - name: a store that keeps failing fires
     interval: 1m
     input_series:

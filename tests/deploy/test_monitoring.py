@@ -44,7 +44,7 @@ def script(body):
     if model == "endless":
         return Stream([chunk({"content": "x"}), forever()])
     thoughts = [] if body.get("continue_final_message") else tokens("reasoning_content", 40)
-    deltas = thoughts + tokens("content", 5)
+    deltas = thoughts + tokens("content", 0 if model == "silent" else 5)
     counts = usage(10, len(deltas), len(thoughts), prompt_tokens_details={"cached_tokens": 4})
     return Stream(stream_of(deltas, counts=counts))
 
@@ -54,7 +54,9 @@ async def watched(backend, tmp_path):
     """thinkgate with keys on, and a Prometheus that scrapes it."""
     backend.script = script
     config = tmp_path / "config.yaml"
-    config.write_text(yaml.safe_dump({"upstream": backend.url, "keys": {"search": {"key": CLIENT_KEY}}}))
+    # A scrape asks the backend, and waiting for that to restart would outlast these quick scrapes.
+    settings = {"upstream": backend.url, "restart_grace": 0, "keys": {"search": {"key": CLIENT_KEY}}}
+    config.write_text(yaml.safe_dump(settings))
     environment = os.environ | {"THINKGATE_METRICS_KEY": SCRAPE_KEY}
     store = f"redis://127.0.0.1:{free_port()}"  # nothing listens there, so storing fails
     with thinkgate("--config", config, store=store, log=tmp_path / "log", env=environment) as process:
@@ -93,6 +95,7 @@ async def test_every_dashboard_query_returns_data(watched):
     async def traffic():
         assert await watched.send(CHAT, "m", thinking_budget=100) == 200
         assert await watched.send(CHAT, "m", thinking_budget=10) == 200  # this one is cut
+        assert await watched.send(CHAT, "silent") == 200
         assert await watched.send(RESPONSES, "m") == 200
 
     expressions = [each.replace("$__rate_interval", "1m") for each in QUERIES]
@@ -121,6 +124,7 @@ async def test_refusals_raise_no_alert_and_real_faults_do(watched):
     async def faults():
         await watched.send(CHAT, "broken")
         await watched.send(CHAT, "unavailable")
+        await watched.send(CHAT, "silent")
         await watched.send(RESPONSES, "m")
 
     # The rules must have run since Prometheus first saw the refusals grow.
@@ -130,7 +134,12 @@ async def test_refusals_raise_no_alert_and_real_faults_do(watched):
     )
     assert await watched.query("count_over_time(ALERTS[5m])") == []
 
-    names = ["ThinkgateRepliesFail", "ThinkgateRefusesRequests", "ThinkgateCannotStore"]
+    names = [
+        "ThinkgateRepliesFail",
+        "ThinkgateRefusesRequests",
+        "ThinkgateCannotStore",
+        "ThinkgateRepliesHaveNoAnswer",
+    ]
     await repeat(faults, lambda: without_data(watched.query, [f"ALERTS{{alertname='{n}'}}" for n in names]))
 
 
@@ -141,6 +150,16 @@ async def test_a_backend_that_refuses_thinkgates_key_raises_an_alert(watched):
 
     alert = "ALERTS{alertname='ThinkgateUpstreamRefusesKey'}"
     await repeat(refused, lambda: without_data(watched.query, [alert]))
+
+
+@needs_tools
+async def test_a_backend_that_goes_down_raises_an_alert_with_no_traffic(watched, backend):
+    async def has_data(expression):
+        await repeat(lambda: asyncio.sleep(0), lambda: without_data(watched.query, [expression]))
+
+    await has_data("thinkgate_upstream_up")
+    await backend.server.close()
+    await has_data("ALERTS{alertname='ThinkgateUpstreamIsDown'}")
 
 
 @needs_tools
