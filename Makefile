@@ -3,7 +3,7 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet --disable-pip-version-check -c constraints.txt
 
-.PHONY: run test lint test-deploy test-image test-agents test-live bench soak memory fuzz
+.PHONY: run test lint test-deploy test-image test-cluster test-agents test-live bench soak memory fuzz
 
 # The demo, or with UPSTREAM=URL a real server. ARGS holds any other flags.
 run: $(VENV)/.run
@@ -27,6 +27,10 @@ test-deploy: $(VENV)/.dev
 # Needs root, buildah, debootstrap and micromamba.
 test-image: $(VENV)/.dev
 	PATH="$$PATH:/usr/sbin" $(BIN)/python -m pytest --timeout 3600 -m image $(ARGS)
+
+# Runs pods on the cluster that KUBECONFIG names. docs/deployment.md says what it needs.
+test-cluster: $(VENV)/.dev
+	$(BIN)/python -m pytest --timeout 3600 -m cluster $(ARGS)
 
 test-agents: $(VENV)/.dev
 	$(INSTALL) openai-agents
