@@ -100,6 +100,7 @@ ENGINES = (
         render=RenderRoute(
             CHAT_PATH, "_debug_info.rendered_template", (("_debug_render_only", True), ("max_tokens", 1))
         ),
+        raw_route="/api/generate",
         loaded_models_route="/api/ps",
         unload_route="/api/generate",
     ),

@@ -6,6 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.dialects.hindrances import GUESSING_GATEWAY_HEADER
+from proxy.dialects.raw_generation import can_be_raw
 from proxy.reasoning.continuing.continuation import Options, pause_before_second_call
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.continuing.open_thought import OpenThought
@@ -16,6 +17,7 @@ from proxy.reasoning.reading.peek import Peek
 from proxy.upstream.http.pump import Outlet
 from proxy.upstream.learning.probes import silent_context
 from proxy.upstream.peeks import Peeker
+from proxy.upstream.raw_call import RawCall, chat_drops_format
 from proxy.upstream.routing import Upstream
 from proxy.upstream.sender import Caller, Sender
 
@@ -26,13 +28,15 @@ class BackendLink(Sender):
     ) -> None:
         super().__init__(upstream, caller, plan.dialect.wire.path, plan, outlet, raw)
         self.peeker = Peeker(upstream.backend, self._headers, plan) if plan.peeks else None
+        self._raw_call: RawCall | None = None
 
     async def read(self, generation: Generation) -> None:
         assert self._reply
         generation.call.reader.may_guess_counts = GUESSING_GATEWAY_HEADER in self._reply.headers
         generation.on_first_token = self._on_first_token
         try:
-            await self.read_into(generation)
+            raw_call = self._raw_call
+            await self.read_into(raw_call if raw_call and raw_call.reply is self._reply else generation)
         finally:
             generation.on_first_token = None  # a cycle would keep the request's body in memory
 
@@ -45,6 +49,8 @@ class BackendLink(Sender):
             self._upstream.forms.distrust(Subject.of(plan), failed_form)
         with self._caller.deadline:
             forms = await self._forms(generation)
+            if forms and not await self._can_keep_format(generation):
+                return Options()
             return Options(
                 forms, await silent_context(self._backend, plan.dialect, plan.model, self._headers)
             )
@@ -82,6 +88,18 @@ class BackendLink(Sender):
                 )
         except ApiError:
             return {}  # an estimate is better than a reply with no ending
+
+    async def _can_keep_format(self, generation: Generation) -> bool:
+        """If only a raw generation would keep it, second calls are sent that way from now on."""
+        plan, backend = generation.plan, self._backend
+        if not (plan.has_format and plan.dialect.raw_route) or self._raw_call:
+            return True
+        if not await chat_drops_format(backend, plan.model, self._headers):
+            return True
+        if can_be_raw(plan.body):
+            self._raw_call = RawCall(backend, plan.dialect, generation)
+            self._send_with = self._raw_call.send
+        return self._raw_call is not None
 
     async def _forms(self, generation: Generation) -> Sequence[Form]:
         plan = generation.plan

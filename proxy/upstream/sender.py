@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+from collections.abc import Awaitable, Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
@@ -65,6 +65,7 @@ class Sender:
         self._plan, self._outlet, self._raw = plan, outlet, raw
         self._headers = _without_outliving(caller.headers) if plan.is_watched else caller.headers
         self._reply: BackendResponse | None = None
+        self._send_with: Callable[..., Awaitable[BackendResponse]] = upstream.backend.send
         self._streams = False
         self._pause = 0.0  # seconds between hanging up on one call and sending the next
         self._span: CallSpan | None = None
@@ -83,7 +84,7 @@ class Sender:
             self._span = span.begin_call(
                 caller.record, dialect, self._backend.address.origin, headers := headers.copy()
             )
-        post = partial(self._backend.send, "POST", path, headers, data, reuse=reuse, charges=caller.charges)
+        post = partial(self._send_with, "POST", path, headers, data, reuse=reuse, charges=caller.charges)
         try:
             with caller.deadline:
                 self._reply = reply = await self._upstream.call(post, dialect, self._plan.model, headers)

@@ -23,7 +23,8 @@ _COPIES_OF_A_READ = 3
 class Reader(Protocol):
     """Turns a backend's bytes into a client's."""
 
-    stopped: bool
+    @property
+    def stopped(self) -> bool: ...
 
     def feed(self, data: bytes) -> bytes: ...
 
