@@ -98,7 +98,7 @@ class Generation:
 
     @property
     def may_need_cut(self) -> bool:
-        return bool(self._watch.rules) and self._first.reader.has_reasoned
+        return self.plan.is_watched and bool(self._watch.rules) and self._first.reader.has_reasoned
 
     @property
     def style(self) -> Style:

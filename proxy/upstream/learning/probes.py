@@ -3,7 +3,7 @@
 import asyncio
 import contextlib
 import time
-from collections.abc import Awaitable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import partial
 from typing import Self, TypeVar
@@ -15,6 +15,7 @@ from proxy.dialects.dialect import Dialect
 from proxy.dialects.wire import Wire
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.continuing.probing import Findings, Subject, probe
+from proxy.reasoning.estimate import prompt_tokens
 from proxy.reasoning.reading.reader import CallReader, StreamReader
 from proxy.reasoning.think_tags import Style, Tags
 from proxy.telemetry.logs import log
@@ -38,14 +39,17 @@ class _Prober:
     def __init__(self, backend: Backend, wire: Wire, headers: Headers, query: str) -> None:
         self._backend, self._wire, self._headers, self._query = backend, wire, headers.copy(), query
         self._headers[PROBE_HEADER] = "true"
+        self.usages: list[Json] = []  # of each probe that generated
 
     async def post(self, path: str, body: Json) -> Json:
         if path == self._wire.path:
             path, body = self._wire.encode(body)
         with await self._send(path, body) as reply:
-            return (
-                object_in(await reply.read(self._backend.settings.max_event_bytes, _PROBES_TIMEOUT_S)) or {}
-            )
+            raw = await reply.read(self._backend.settings.max_event_bytes, _PROBES_TIMEOUT_S)
+        answer = object_in(raw) or {}
+        if isinstance(answer.get("usage"), dict):
+            self.usages.append(answer["usage"])
+        return answer
 
     async def generate(self, body: Json, known: Sequence[Tags], *, until_it_thinks: bool) -> CallReader:
         call = CallReader(known, continuation=until_it_thinks, spots_tags=True)
@@ -55,6 +59,9 @@ class _Prober:
         with await self._send(path + self._query, body) as reply:
             await reply.pump(stream, NO_OUTLET, _PROBES_TIMEOUT_S)
         stream.close()
+        if call.choices:
+            guess = {"prompt_tokens": prompt_tokens(body), "completion_tokens": call.estimated_tokens()}
+            self.usages.append(call.usage or guess)
         if not (stream.stopped or any(choice.finishes for choice in call.choices.values())):
             raise bad_gateway("A probe's reply stopped with no finish reason.")
         return call
@@ -97,6 +104,7 @@ class FormMemory:
     def __init__(self, backend: Backend, traffic: Traffic) -> None:
         self._backend, self._traffic = backend, traffic
         self._entries: dict[Subject, _Entry] = {}
+        self.on_spend: Callable[[str, Json], None] = lambda model, usage: None
 
     def known(self, subject: Subject) -> Sequence[Form]:
         """The forms that are known to work, with no probing."""
@@ -161,6 +169,8 @@ class FormMemory:
         with contextlib.suppress(TimeoutError):
             async with asyncio.timeout(_PROBES_TIMEOUT_S):
                 findings = await probe(prober, subject, dialect, style)
+        for usage in prober.usages:
+            self.on_spend(subject.model, usage)
         is_sure = findings.complete or bool(findings.working)
         self._entries[subject].expires = time.monotonic() + (_FINDINGS_LAST_S if is_sure else _RETRY_AFTER_S)
         where = {"upstream": self._backend.name, "model": subject.model[:200]}
