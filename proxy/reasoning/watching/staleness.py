@@ -88,15 +88,16 @@ class Staleness:
     def _count_words(self, text: str) -> tuple[int, int]:
         """The characters in the words that this text completes, and those in the stale ones."""
         *before, begun = self._last_words
-        words = before + re.findall(_WORD, begun + text)
+        is_plain = text.isascii() and " " in text  # then splitting is enough, and much quicker
+        words = before + ((begun + text).split() if is_plain else re.findall(_WORD, begun + text))
         if text[-1].isspace():
             words.append("")
         self._last_words = words[-_WORDS_IN_A_PHRASE:]
         words.pop()
         times, stale = self._times, 0
-        for phrase in zip(*(words[start:] for start in range(_WORDS_IN_A_PHRASE)), strict=False):
-            key = hash(phrase)
+        phrases = zip(*[words[start:] for start in range(_WORDS_IN_A_PHRASE)], strict=False)
+        for key, word in zip(map(hash, phrases), completed := words[len(before) :], strict=True):
             times[key] = seen = times.get(key, 0) + 1
             if seen > _TIMES_BEFORE:
-                stale += len(phrase[-1])
-        return len("".join(words[len(before) :])), stale
+                stale += len(word)
+        return len("".join(completed)), stale
