@@ -22,10 +22,12 @@ WITHOUT_THEIR_REQUIREMENTS = [
     "compressed-tensors==0.18.0",
     "torchvision==0.28.0",
 ]
+# Without the last flag, a model that has never seen JSON pads it with white space until the cap.
 FLAGS = """
     --served-model-name fixture --host 127.0.0.1 --device cpu --dtype float32 --attention-backend torch_native
     --sampling-backend pytorch --disable-overlap-schedule --max-total-tokens 4096 --context-length 2048
     --skip-server-warmup --watchdog-timeout 3000 --reasoning-parser qwen3
+    --constrained-json-disable-any-whitespace
 """
 ENVIRONMENT = {
     "HOME": str(VENV),
