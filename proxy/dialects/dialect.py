@@ -119,7 +119,7 @@ class Dialect:
     format_needs_thinking_off: bool = False  # otherwise it waits for reasoning before it applies the format
     tool_choice_needs_thinking_off: bool = False  # the same, for a call that the request forces
     render: RenderRoute | None = None
-    raw_route: str | None = None  # generates from a rendered prompt, for a model whose chat drops the format
+    raw_wire: Wire | None = None  # generates from a rendered prompt, for a model whose chat drops the format
     loaded_models_route: str | None = None  # lists the context sizes, past which it drops messages silently
     notices_hang_up_within: float = 0.0  # seconds, where a second call that came sooner would miss the cache
 

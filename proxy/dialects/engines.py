@@ -11,6 +11,7 @@ from proxy.dialects.dialect import (
     RunningCount,
     TokenizeRoute,
 )
+from proxy.dialects.raw_generation import RAW_WIRE
 
 _engine = partial(Dialect, is_engine=True)
 
@@ -100,7 +101,7 @@ ENGINES = (
         render=RenderRoute(
             CHAT_PATH, "_debug_info.rendered_template", (("_debug_render_only", True), ("max_tokens", 1))
         ),
-        raw_route="/api/generate",
+        raw_wire=RAW_WIRE,
         loaded_models_route="/api/ps",
         unload_route="/api/generate",
     ),

@@ -9,6 +9,7 @@ from proxy.core.errors import ApiError
 from proxy.core.events import Chunk
 from proxy.core.fields import count_at
 from proxy.core.sse import Frame
+from proxy.dialects.wire import Wire
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.reading.charging import Charger
@@ -43,12 +44,13 @@ class Call:
         equipment: Equipment,
         spent: int = 0,
         form: Form | None = None,
+        wire: Wire | None = None,
     ) -> None:
-        """`spent` is what earlier calls have used of the cap, and `form` is an answering call's."""
+        """`spent` is what earlier calls have used of the cap, and the rest are an answering call's."""
         running, self._charger = plan.dialect.running_count, equipment.charger
         self.purpose: Purpose = "answering" if form else "thinking"
         self.form, self.reader = form, reader
-        self.decoder = plan.dialect.wire.decoder(equipment.max_event_bytes)
+        self.decoder = (wire or plan.dialect.wire).decoder(equipment.max_event_bytes)
         self.meter = Meter(
             running, equipment.count_chunk, plan.cap and plan.cap - spent, resumes=reader.resumes
         )

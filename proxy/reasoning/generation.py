@@ -25,6 +25,7 @@ from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.core.events import Chunk, Ending, Writer, own_chunk
 from proxy.core.sse import Frame
+from proxy.dialects.wire import Wire
 from proxy.reasoning.call import Call, Equipment
 from proxy.reasoning.continuing.continuation import (
     Handover,
@@ -169,7 +170,7 @@ class Generation:
     def resolve(self, options: Options) -> bytes:
         """Leave PAUSED: make the next call, or else run on or end."""
         if form := self._next_form(options):
-            return self._ask_for_the_answer(form)
+            return self._ask_for_the_answer(form, options.wire)
         if self.call.error or self.call.last_chunks:
             return self._end(self.call.error)
         if self.must_not_run_on:
@@ -313,10 +314,12 @@ class Generation:
         )
         self._first = self._add_call(plan.body, reader)
 
-    def _add_call(self, request: Json, reader: CallReader, form: Form | None = None) -> Call:
+    def _add_call(
+        self, request: Json, reader: CallReader, form: Form | None = None, wire: Wire | None = None
+    ) -> Call:
         self._request = request
         self._left_open = None
-        self.call = Call(self.plan, reader, self._watch, self._equipment, self._spent(), form)
+        self.call = Call(self.plan, reader, self._watch, self._equipment, self._spent(), form, wire)
         self.calls.append(self.call)
         self._watch.follow(self.call.meter)
         self._enter(State.TO_SEND)
@@ -377,12 +380,13 @@ class Generation:
         tried = [call.form for call in self.calls]
         return next((form for form in options.forms if form not in tried and suits(form, self.plan)), None)
 
-    def _ask_for_the_answer(self, form: Form) -> bytes:
+    def _ask_for_the_answer(self, form: Form, wire: Wire | None) -> bytes:
         assert self._cut
         out = self._leave_call()
         self._watch.go_on_after_cut()
         reader = CallReader(self.plan.policy.known_tags, continuation=True, spots_tags=True)
-        self._add_call(second_request(self.plan, form, self._cut, self.style, self._spent()), reader, form)
+        request = second_request(self.plan, form, self._cut, self.style, self._spent())
+        self._add_call(request, reader, form, wire)
         return out
 
     def _leave_call(self) -> bytes:

@@ -7,6 +7,7 @@ from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.dialects.hindrances import GUESSING_GATEWAY_HEADER
 from proxy.dialects.raw_generation import can_be_raw
+from proxy.dialects.wire import Wire
 from proxy.reasoning.continuing.continuation import Options, pause_before_second_call
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.continuing.open_thought import OpenThought
@@ -17,7 +18,7 @@ from proxy.reasoning.reading.peek import Peek
 from proxy.upstream.http.pump import Outlet
 from proxy.upstream.learning.probes import silent_context
 from proxy.upstream.peeks import Peeker
-from proxy.upstream.raw_call import RawCall, chat_drops_format
+from proxy.upstream.raw_call import chat_drops_format, rendered_prompt
 from proxy.upstream.routing import Upstream
 from proxy.upstream.sender import Caller, Sender
 
@@ -28,15 +29,22 @@ class BackendLink(Sender):
     ) -> None:
         super().__init__(upstream, caller, plan.dialect.wire.path, plan, outlet, raw)
         self.peeker = Peeker(upstream.backend, self._headers, plan) if plan.peeks else None
-        self._raw_call: RawCall | None = None
+        self._raw_wire: Wire | None = None  # set once it is known that a second call must go that way
+
+    async def send(self, request: Json) -> None:
+        if self._raw_wire:
+            with self._caller.deadline:
+                await self.make_way()
+                prompt = await rendered_prompt(self._backend, self._plan.dialect, request, self._headers)
+            self._wire, request = self._raw_wire, request | {"prompt": prompt}
+        await super().send(request)
 
     async def read(self, generation: Generation) -> None:
         assert self._reply
         generation.call.reader.may_guess_counts = GUESSING_GATEWAY_HEADER in self._reply.headers
         generation.on_first_token = self._on_first_token
         try:
-            raw_call = self._raw_call
-            await self.read_into(raw_call if raw_call and raw_call.reply is self._reply else generation)
+            await self.read_into(generation)
         finally:
             generation.on_first_token = None  # a cycle would keep the request's body in memory
 
@@ -51,9 +59,8 @@ class BackendLink(Sender):
             forms = await self._forms(generation)
             if forms and not await self._can_keep_format(generation):
                 return Options()
-            return Options(
-                forms, await silent_context(self._backend, plan.dialect, plan.model, self._headers)
-            )
+            context = await silent_context(self._backend, plan.dialect, plan.model, self._headers)
+            return Options(forms, context, self._raw_wire)
 
     async def open_thought(self, generation: Generation) -> OpenThought | None:
         assert self.peeker
@@ -92,14 +99,16 @@ class BackendLink(Sender):
     async def _can_keep_format(self, generation: Generation) -> bool:
         """If only a raw generation would keep it, second calls are sent that way from now on."""
         plan, backend = generation.plan, self._backend
-        if not (plan.has_format and plan.dialect.raw_route) or self._raw_call:
+        if not (plan.has_format and plan.dialect.raw_wire) or self._raw_wire:
             return True
         if not await chat_drops_format(backend, plan.model, self._headers):
             return True
         if can_be_raw(plan.body):
-            self._raw_call = RawCall(backend, plan.dialect, generation)
-            self._send_with = self._raw_call.send
-        return self._raw_call is not None
+            self._raw_wire = plan.dialect.raw_wire
+        return self._raw_wire is not None
+
+    def _encode(self, request: Json) -> tuple[str, Json]:
+        return self._wire.encode(request)
 
     async def _forms(self, generation: Generation) -> Sequence[Form]:
         plan = generation.plan

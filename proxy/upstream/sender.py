@@ -2,7 +2,7 @@
 
 import asyncio
 import contextlib
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, field
 from functools import partial
 from typing import TYPE_CHECKING, Protocol
@@ -65,7 +65,7 @@ class Sender:
         self._plan, self._outlet, self._raw = plan, outlet, raw
         self._headers = _without_outliving(caller.headers) if plan.is_watched else caller.headers
         self._reply: BackendResponse | None = None
-        self._send_with: Callable[..., Awaitable[BackendResponse]] = upstream.backend.send
+        self._wire = plan.dialect.wire
         self._streams = False
         self._pause = 0.0  # seconds between hanging up on one call and sending the next
         self._span: CallSpan | None = None
@@ -74,9 +74,7 @@ class Sender:
         dialect, caller = self._plan.dialect, self._caller
         await self.make_way()
         self._streams = bool(request.get("stream"))
-        path, body = (
-            dialect.wire.encode(request) if self._path == dialect.wire.path else (self._path, request)
-        )
+        path, body = self._encode(request)
         data = self._raw if self._raw and body == self._plan.request else body
         reuse = not (self._streams and dialect.closes_after_stream)
         headers, path = self._headers, path + caller.query
@@ -84,7 +82,7 @@ class Sender:
             self._span = span.begin_call(
                 caller.record, dialect, self._backend.address.origin, headers := headers.copy()
             )
-        post = partial(self._send_with, "POST", path, headers, data, reuse=reuse, charges=caller.charges)
+        post = partial(self._backend.send, "POST", path, headers, data, reuse=reuse, charges=caller.charges)
         try:
             with caller.deadline:
                 self._reply = reply = await self._upstream.call(post, dialect, self._plan.model, headers)
@@ -132,9 +130,12 @@ class Sender:
         if data:
             self._outlet.write(data)
 
+    def _encode(self, request: Json) -> tuple[str, Json]:
+        return self._path, request
+
     def _is_stream(self, reply: BackendResponse) -> bool:
         kind = reply.headers.get("Content-Type", "").lower()
-        return self._plan.dialect.wire.stream_type in kind or reply.is_event_stream(self._streams)
+        return self._wire.stream_type in kind or reply.is_event_stream(self._streams)
 
     def _note_failure(self, error: ApiError) -> None:
         if self._span:

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from proxy.core.codec import Json
 from proxy.core.events import Chunk, CutReason
 from proxy.core.fields import count_at, drop
+from proxy.dialects.wire import Wire
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.estimate import prompt_tokens
 from proxy.reasoning.planning.budget import SPELLINGS
@@ -25,6 +26,7 @@ class Options:
 
     forms: Sequence[Form] = ()
     context: int | None = None  # its size in tokens, if a longer prompt would lose messages silently
+    wire: Wire | None = None  # how it must be sent, if not as the first call was
 
 
 @dataclass(frozen=True, slots=True)

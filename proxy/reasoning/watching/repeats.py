@@ -50,6 +50,7 @@ class Run:
     __slots__ = (
         *("_after", "_before", "_between", "_clock", "_count", "_count_name", "_end", "_highest_count"),
         *("_longest_frame", "_room", "_start", "_find_mark", "_until", "_write", "counts", "first", "tokens"),
+        "_opening",
     )
 
     def __init__(
@@ -70,6 +71,7 @@ class Run:
         # With the quotes of the token in these, whatever parses between them is one string.
         self._before, self._between, self._after = shape.before + b'"', b'"' + shape.between, shape.after
         self._start, self._end = len(shape.before), len(shape.between)
+        self._opening = shape.opening
         self._write = None if write == shape.fill else write  # that would only rebuild the same bytes
         self._find_mark = _finder_of(allowance.marks) if allowance.marks else None
         self._longest_frame = longest_frame
@@ -79,7 +81,13 @@ class Run:
 
     def take(self, raw: bytes) -> bytes | None:
         """What the client should get for a frame of this run. None, with nothing done, for any other."""
-        if not raw.startswith(self._before) or len(raw) > self._longest_frame:
+        if len(raw) > self._longest_frame:
+            return None
+        if self._opening:
+            if not (start := self._opening(raw)):
+                return None
+            raw = raw[start.end() :]
+        if not raw.startswith(self._before):
             return None
         try:
             if after := self._after:
