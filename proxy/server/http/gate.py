@@ -26,12 +26,17 @@ def _openai_shape(error: ApiError, request_id: str) -> tuple[Json, int]:
 
 
 def gated(
-    gateway: Gateway, name: str, route: Route, shape: ErrorShape = _openai_shape, id_header: str | None = None
+    gateway: Gateway,
+    name: str,
+    route: Route,
+    shape: ErrorShape = _openai_shape,
+    id_header: str | None = None,
+    turn_class: type[HttpTurn] = HttpTurn,
 ) -> Handler:
     """`id_header` is where this protocol's clients read the request's id, if not in X-Request-Id."""
 
     async def handle(request: web.Request) -> web.StreamResponse:
-        turn = HttpTurn(request, gateway, name)
+        turn = turn_class(request, gateway, name)
         if id_header:
             turn.reply_headers[id_header] = turn.record.request_id
         task = asyncio.current_task()
@@ -96,6 +101,8 @@ async def _answer(turn: HttpTurn, route: Route, shape: ErrorShape, head_bytes: i
         if turn.request.writer.output_size:
             raise asyncio.CancelledError from None  # too late for a status, and a clean end would be a lie
         _refuse(turn, fault, shape)
+    finally:
+        turn.leave_place()
 
 
 def _refuse(turn: HttpTurn, error: ApiError, shape: ErrorShape) -> None:
