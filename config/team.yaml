@@ -11,6 +11,10 @@ effort_budgets: standard  # low, medium and high are 1024, 4096 and 16384
 break_loops: true
 list_efforts: true  # a chat UI's menu gets qwen3:8b@think-low and the like
 
+# While 32 generations are running, a new request thinks for at most 1024 tokens.
+busy: {above: 32, budget: 1024}
+# affinity_header: X-Session-Id  # if the upstream is a router in front of several replicas
+
 aliases:
   quick: {model: "qwen3:8b", default_budget: 256, max_thinking_seconds: 10}
   careful: {model: "qwen3:32b", default_budget: 8192}
@@ -18,10 +22,14 @@ aliases:
 keys:
   search:
     key_env: SEARCH_KEY  # or `key`, with the key itself
+    # key_file: /run/secrets/search  # or this: one key on each line, read again on each reload
+    max_concurrent: 8  # generations at once; one more gets a 429
+    reasoning_quota: {tokens: 2000000, per: day, then: 128}  # past it, the budget is at most 128
     max_budget: 1024
     models: [quick, "qwen3:8b"]
   research:
     key_env: RESEARCH_KEY
     default_budget: 8192
+    observe: true  # this key's budgets are only reported, while you try them out
 
-# Set THINKGATE_METRICS_KEY too, so that Prometheus has a key that opens only /metrics.
+# Set THINKGATE_METRICS_KEY too, so that Prometheus has a key that opens only /metrics and /status.

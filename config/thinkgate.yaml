@@ -19,6 +19,8 @@ history_field: null   # where it reads the reasoning of earlier turns, likewise
 responses: auto       # `relay` uses the backend's own /v1/responses; `auto` does so for OpenAI, and else translates
 messages: auto        # the same for /v1/messages; `auto` translates for self-hosted engines, and else relays
 context_window: null  # in tokens, for Codex's catalogue, where the backend does not say
+busy: null            # such as {above: 32, budget: 1024}: with that many generations running, lower the budget
+affinity_header: null # the header that a router hashes on, such as X-Session-Id; all calls of a reply share it
 
 # ---- Budgets. An upstream, a key and an alias can each set these too ----
 
@@ -34,6 +36,7 @@ sure_interval: 256    # the least reasoning between two peeks, in tokens
 sure_cue: "\n**Final Answer**\n\\boxed"  # a peek puts this after the thought, to ask for the answer
 break_loops: false    # cut reasoning that has begun to repeat itself
 max_thinking_seconds: null  # cut reasoning that goes on for longer
+observe: false        # apply none of the above, and report what they would have cut; see docs/rollout.md
 enforce: true         # false only forwards the budget, and reports an overrun
 slack_tokens: 8       # a backend with a budget of its own may run over by this many tokens,
 slack_ratio: 0.1      # or by this share of the budget if that is more, before it is cut
@@ -51,11 +54,11 @@ host: 127.0.0.1
 port: 8400
 workers: 1
 api_key: []            # keys that clients must present
-keys: {}               # keys with names, their own budgets and their own models; see team.yaml
-metrics_key: null      # a key that opens only /metrics; named keys then do not
+keys: {}               # keys with names, their own budgets, models and quotas; see team.yaml
+metrics_key: null      # a key that opens only /metrics and /status; named keys then do not
 aliases: {}            # other names for models, with their own budgets; see team.yaml
 list_efforts: false    # also list each model with @think-off, -low, -medium and -high
-watch_config: false    # reload this file when it changes, as SIGHUP does
+watch_config: false    # reload when this file or a key_file changes, as SIGHUP does
 cors_origins: []       # such as [https://app.example], or ["*"]
 # Passed on untouched, with no budget; others are 404. An entry such as "!/v1/load_lora_adapter" excludes a route.
 relay_routes: ["/v1/*", /tokenize, /detokenize]

@@ -41,6 +41,7 @@ def _default(name: str) -> str:
 @click.option("--break-loops", is_flag=True, default=None, help="Cut reasoning that repeats itself.")
 @click.option("--max-thinking-seconds", metavar="S", help="Cut reasoning that goes on for longer.")
 @click.option("--answer-reserve", metavar="N", help="Lower the budget so that N tokens of the cap remain.")
+@click.option("--observe", is_flag=True, default=None, help="Only report what budgets and rules would cut.")
 @click.option("--messages", metavar="HOW", help="auto (the default), translate or relay, for /v1/messages.")
 @click.option("--responses", metavar="HOW", help="auto (the default), translate or relay, for /v1/responses.")
 @click.option(

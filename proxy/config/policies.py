@@ -4,7 +4,7 @@ import hmac
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from proxy.config.settings import AliasSettings, KeySettings, Settings, matches_model
+from proxy.config.settings import AliasSettings, KeySettings, Settings
 from proxy.reasoning.planning.budget import SUFFIX
 
 
@@ -20,13 +20,17 @@ class ClientKey:
 
     def may_use(self, name: str) -> bool:
         """`name` is a model or an alias, with no suffix."""
-        return self.options is None or self.options.models is None or matches_model(self.options.models, name)
+        return self.options is None or self.options.may_use(name)
 
 
 class KeyRing:
     def __init__(self, settings: Settings) -> None:
         self._keys = [ClientKey(key.get_secret_value()) for key in settings.api_key]
-        self._keys += [ClientKey(entry.secret, name, entry) for name, entry in settings.keys.items()]
+        self._keys += [
+            ClientKey(secret, name, entry)
+            for name, entry in settings.keys.items()
+            for secret in entry.secrets
+        ]
         self._metrics_key = (
             [ClientKey(settings.metrics_key.get_secret_value())] if settings.metrics_key else []
         )

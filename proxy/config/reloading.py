@@ -1,6 +1,7 @@
 """Reading the settings again, for SIGHUP and `watch_config`."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -15,21 +16,22 @@ _NEED_A_RESTART = (
 
 
 class Source:
-    """The flags and the file that the settings came from."""
+    """The flags and the files that the settings came from."""
 
     def __init__(self, flags: Mapping[str, Any], path: Path | None) -> None:
         self._flags, self._path = flags, path
-        self.loaded = self._seen = b""  # the file's bytes at the last load, and at the last look
+        # The bytes of the settings file and of each key file, at the last load and at the last look.
+        self._loaded: dict[Path, bytes] = {}
+        self._seen: dict[Path, bytes] = {}
 
     def load(self) -> Settings:
-        return merge_settings(self._flags, self._path, self._parse(None))
+        settings = merge_settings(self._flags, self._path, self._parse(()))
+        self._loaded = self._seen = _contents(_key_files_of(settings)) | self._loaded
+        return settings
 
-    def reload(self, running: Settings, content: bytes | None = None) -> tuple[Settings, list[str]]:
-        """The settings to run with now, and the names of changes that must wait for a restart.
-
-        A worker gives the `content` that its supervisor checked, since the file may have changed again.
-        """
-        if (in_file := self._parse(content)) is None:
+    def reload(self, running: Settings) -> tuple[Settings, list[str]]:
+        """The settings to run with now, and the names of changes that must wait for a restart."""
+        if (in_file := self._parse(_key_files_of(running))) is None:
             # An editor or a shell empties a file before it writes it.
             raise StartupError(f"{self._path} is blank; write {{}} in it if no settings are meant")
         fresh = merge_settings(self._flags, self._path, in_file)
@@ -44,18 +46,35 @@ class Source:
 
     def has_changed(self) -> bool:
         """Call this now and then. A file may be half written, so a change counts when two looks agree."""
-        before, self._seen = self._seen, self._content()
-        return self._seen == before != self.loaded
+        before, self._seen = self._seen, _contents(self._loaded)
+        return self._seen == before != self._loaded
 
-    def _parse(self, content: bytes | None) -> dict[str, Any] | None:
+    def _parse(self, key_files: Iterable[Path]) -> dict[str, Any] | None:
+        """Each file is noted before it is used, so that a fault is reported once and no change is missed."""
+        self._loaded = self._seen = _contents(key_files)
         if self._path is None:
             return {}
-        self.loaded = self._seen = b""  # so that a missing file is reported once
-        self.loaded = self._seen = read_file(self._path) if content is None else content
-        return parse_file(self._path, self.loaded)
+        self._loaded[self._path] = b""
+        self._loaded[self._path] = content = read_file(self._path)
+        in_file = parse_file(self._path, content)
+        self._loaded |= _contents(_key_files_named_in(in_file or {}))
+        return in_file
 
-    def _content(self) -> bytes:
-        try:
-            return self._path.read_bytes() if self._path else b""
-        except OSError:
-            return b""  # loading says what is wrong
+
+def _key_files_of(settings: Settings) -> list[Path]:
+    return [entry.key_file for entry in settings.keys.values() if entry.key_file]
+
+
+def _key_files_named_in(in_file: dict[str, Any]) -> list[Path]:
+    """These are watched even if the settings are refused, since a missing one may be why."""
+    entries = in_file["keys"].values() if isinstance(in_file.get("keys"), dict) else ()
+    names = (entry.get("key_file") for entry in entries if isinstance(entry, dict))
+    return [Path(name) for name in names if isinstance(name, str)]
+
+
+def _contents(paths: Iterable[Path]) -> dict[Path, bytes]:
+    contents = dict.fromkeys(paths, b"")
+    for path in contents:
+        with contextlib.suppress(OSError, ValueError):  # loading says what is wrong
+            contents[path] = path.read_bytes()
+    return contents

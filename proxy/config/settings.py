@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from itertools import product
 from pathlib import Path
@@ -11,11 +12,13 @@ from urllib.parse import SplitResult, urlsplit
 
 from pydantic import (
     AfterValidator,
+    BaseModel,
     BeforeValidator,
     ByteSize,
     Field,
     FilePath,
     PositiveInt,
+    PrivateAttr,
     SecretStr,
     model_validator,
 )
@@ -23,11 +26,17 @@ from pydantic_settings import BaseSettings, NoDecode, SettingsConfigDict
 
 from proxy.config import cgroup, memory
 from proxy.config.memory import MIB
+from proxy.core.errors import ApiError
+from proxy.dialects.hindrances import OUTLIVING_HEADERS
 from proxy.dialects.known import DIALECTS, by_name
 from proxy.reasoning.planning.budget import SUFFIX, BudgetPolicy
-from proxy.reasoning.planning.options import AnyCase, BudgetOptions, Seconds
+from proxy.reasoning.planning.options import AnyCase, BudgetOptions, BudgetWord, Seconds, Tokens
 
 ENV_PREFIX = "THINKGATE_"
+
+_HEADERS_WITH_A_MEANING = re.compile(
+    r"host|connection|transfer-encoding|content-.*|accept.*|authorization|(x-)?api-key", re.IGNORECASE
+)
 
 
 def _split(url: str) -> SplitResult | None:
@@ -89,6 +98,27 @@ def _header_safe(key: SecretStr) -> SecretStr:
     return SecretStr(text)
 
 
+def _keys_in(path: Path) -> list[SecretStr]:
+    try:
+        lines = path.read_text("utf-8-sig", errors="replace").splitlines()
+        keys = [_header_safe(SecretStr(line)) for line in lines if line.strip()]
+    except OSError as error:
+        raise ValueError(f"key_file {path} cannot be read: {error.strerror}") from None
+    except ValueError as error:
+        raise ValueError(f"each line of key_file {path} {error}") from None
+    if not keys:
+        raise ValueError(f"key_file {path} has no key in it")
+    return keys
+
+
+def _free_header(name: str) -> str:
+    if not re.fullmatch(r"[A-Za-z0-9_-]+", name):
+        raise ValueError("should be the name of a header, such as X-Session-Id")
+    if _HEADERS_WITH_A_MEANING.fullmatch(name) or name.lower() in map(str.lower, OUTLIVING_HEADERS):
+        raise ValueError(f"{name} means something else to a backend; use another, such as X-Session-Id")
+    return name
+
+
 def _comma_separated(value: Any) -> Any:
     return [part.strip() for part in value.split(",")] if isinstance(value, str) else value
 
@@ -117,6 +147,21 @@ SecondsOrZero = Annotated[float, Field(ge=0, allow_inf_nan=False)]
 Names = Annotated[list[str], NoDecode, BeforeValidator(_comma_separated)]
 
 
+class Busy(BaseModel):
+    model_config = BudgetOptions.model_config
+
+    above: Annotated[Tokens, Field(gt=0)]
+    budget: BudgetWord
+
+
+class Quota(BaseModel):
+    model_config = BudgetOptions.model_config
+
+    tokens: Annotated[int, Field(ge=0)]
+    per: Annotated[Literal["hour", "day", "month"], AnyCase]
+    then: BudgetWord = "off"
+
+
 class UpstreamOptions(BudgetOptions):
     """What can be set for all upstreams at once, and again for each."""
 
@@ -128,6 +173,8 @@ class UpstreamOptions(BudgetOptions):
     responses: Annotated[Literal["auto", "translate", "relay"], AnyCase] = "auto"
     messages: Annotated[Literal["auto", "translate", "relay"], AnyCase] = "auto"
     context_window: PositiveInt | None = None
+    busy: Busy | None = None
+    affinity_header: Annotated[str, AfterValidator(_free_header)] | None = None
 
 
 class _WithKey(BudgetOptions):
@@ -147,15 +194,36 @@ class KeySettings(_WithKey):
     """A client's key that has a name."""
 
     models: Annotated[Names, Field(min_length=1)] | None = None
+    key_file: Path | None = None
+    max_concurrent: Annotated[Tokens, Field(gt=0)] | None = None
+    reasoning_quota: Quota | None = None
+    _keys: list[SecretStr] = PrivateAttr([])
+
+    @property
+    def secrets(self) -> list[str]:
+        """A `key_file` has several while one replaces another."""
+        return [key.get_secret_value() for key in self._keys]
 
     @property
     def secret(self) -> str:
-        return self.key.get_secret_value() if self.key else ""
+        return self.secrets[0]
+
+    def may_use(self, name: str) -> bool:
+        """`name` is a model or an alias, with no suffix."""
+        return self.models is None or matches_model(self.models, name)
 
     @model_validator(mode="after")
     def _has_a_key(self) -> Self:
-        if not self.key:
-            raise ValueError("needs `key`, or `key_env` with the name of a variable that holds it")
+        if self.key_file and self.key:
+            raise ValueError("has a `key_file`, so it takes no `key` or `key_env`")
+        if self.key_file:
+            self._keys = _keys_in(self.key_file)
+        elif self.key:
+            self._keys = [self.key]
+        else:
+            raise ValueError(
+                "needs `key`, `key_file`, or `key_env` with the name of a variable that holds it"
+            )
         return self
 
 
@@ -179,6 +247,40 @@ class UpstreamSettings(UpstreamOptions, _WithKey):
             own == pattern or (not re.search(r"[?[]", own) and fnmatchcase(pattern, own))
             for own in self.models
         )
+
+
+@dataclass(frozen=True, slots=True)
+class _Stack:
+    """One way in which the layers of budget options can lie on one another."""
+
+    upstream: UpstreamOptions
+    key_name: str
+    key: KeySettings | None
+    alias_name: str
+    alias: AliasSettings | None
+
+    @property
+    def can_meet(self) -> bool:
+        if not self.alias:
+            return True
+        is_served = not isinstance(self.upstream, UpstreamSettings) or self.upstream.serves(self.alias.model)
+        return is_served and (not self.key or self.key.may_use(self.alias_name))
+
+    @property
+    def where(self) -> str:
+        names = (("keys", self.key_name), ("aliases", self.alias_name))
+        layers = " with ".join(f"{kind}.{name}" for kind, name in names if name)
+        return layers and f", as they are for {layers}"
+
+    def policy(self) -> BudgetPolicy:
+        return BudgetPolicy.of(self.upstream, *filter(None, (self.key, self.alias)))
+
+
+def _check_budget(policy: BudgetPolicy, value: int | str, name: str) -> None:
+    try:
+        policy.choosing(str(value), name)
+    except ApiError as error:
+        raise ValueError(error.message) from None
 
 
 class Settings(BaseSettings, UpstreamOptions):
@@ -244,9 +346,11 @@ class Settings(BaseSettings, UpstreamOptions):
     @model_validator(mode="after")
     def _each_key_is_one_clients(self) -> Self:
         owners = {key.get_secret_value(): "api_key" for key in self.api_key}
-        named = [(f"keys.{name}", entry.key) for name, entry in self.keys.items()]
-        for owner, key in (*named, ("metrics_key", self.metrics_key)):
-            if key and (other := owners.setdefault(key.get_secret_value(), owner)) != owner:
+        named = [(f"keys.{name}", secret) for name, entry in self.keys.items() for secret in entry.secrets]
+        if self.metrics_key:
+            named.append(("metrics_key", self.metrics_key.get_secret_value()))
+        for owner, secret in named:
+            if (other := owners.setdefault(secret, owner)) != owner:
                 raise ValueError(f"{owner} is the same key as {other}; each needs its own")
         return self
 
@@ -268,14 +372,37 @@ class Settings(BaseSettings, UpstreamOptions):
         return self
 
     @model_validator(mode="after")
-    def _each_default_is_a_budget(self) -> Self:
+    def _each_word_is_a_budget(self) -> Self:
         """A word may name an effort from another layer's table, so each way of stacking them is tried."""
-        bases: Sequence[BudgetOptions] = self.all_upstreams() or [self]
-        keys, aliases = [BudgetOptions(), *self.keys.values()], [BudgetOptions(), *self.aliases.values()]
-        if any(isinstance(options.default_budget, str) for options in (*bases, *keys, *aliases)):
-            for layers in product(bases, keys, aliases):
-                BudgetPolicy.of(*layers).default  # noqa: B018
+        bases: Sequence[UpstreamOptions] = self.all_upstreams() or [self]
+        words = [options.default_budget for options in (*bases, *self.keys.values(), *self.aliases.values())]
+        words += [base.busy.budget for base in bases if base.busy]
+        words += [key.reasoning_quota.then for key in self.keys.values() if key.reasoning_quota]
+        for stack in self._stacks() if any(isinstance(word, str) for word in words) else ():
+            policy = stack.policy()
+            (policy.observed or policy).default  # noqa: B018
+            if busy := stack.upstream.busy:
+                _check_budget(policy, busy.budget, "busy.budget")
+            if quota := stack.key and stack.key.reasoning_quota:
+                _check_budget(policy, quota.then, f"keys.{stack.key_name}.reasoning_quota.then")
         return self
+
+    @model_validator(mode="after")
+    def _observing_is_not_strict(self) -> Self:
+        layers = self.layers
+        if any(each.observe for each in layers) and any(each.strict_budget for each in layers):
+            for stack in self._stacks():
+                if stack.can_meet and (policy := stack.policy()).observe and policy.strict_budget:
+                    raise ValueError(
+                        f"observe and strict_budget cannot both be on{stack.where}: "
+                        "one applies no budget, and the other lets no reply past it"
+                    )
+        return self
+
+    def _stacks(self) -> Iterator["_Stack"]:
+        bases: Sequence[UpstreamOptions] = self.all_upstreams() or [self]
+        keys, aliases = [("", None), *self.keys.items()], [("", None), *self.aliases.items()]
+        return (_Stack(base, *key, *alias) for base, key, alias in product(bases, keys, aliases))
 
     @model_validator(mode="after")
     def _has_memory_to_run_in(self) -> Self:
@@ -295,6 +422,11 @@ class Settings(BaseSettings, UpstreamOptions):
     def memory_limits(self) -> memory.MemoryLimits:
         by_hand = {name: getattr(self, name) for name in memory.SETTINGS if name in self.model_fields_set}
         return memory.limits_within(self.total_memory, self.workers, by_hand)
+
+    @property
+    def layers(self) -> list[BudgetOptions]:
+        """Every place where budget options can be set."""
+        return [self, *self.upstreams, *self.keys.values(), *self.aliases.values()]
 
     @property
     def has_keys(self) -> bool:

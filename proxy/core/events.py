@@ -14,6 +14,7 @@ CountSource = Literal["backend", "tokenizer", "estimate"]
 BudgetOutcome = Literal["within", "cut", "overrun", "unenforced"]
 CutReason = Literal["budget", "loop", "time", "no_answer", "sure"]
 WhySkipped = Literal["backend", "request", "model"]
+WhyLowered = Literal["busy", "quota"]
 
 Rank = TypeVar("Rank")
 
@@ -123,6 +124,7 @@ class Outcome:
     cut: Cut | None = None
     sure: SureReport | None = None
     is_unanswered: bool = False  # it reasoned, and ended with no answer and no tool call
+    budget_lowered: WhyLowered | None = None
 
     @property
     def intervened(self) -> bool:
@@ -135,6 +137,7 @@ class Outcome:
             "reasoning_tokens_source": self.source,
             "budget": self.budget,
             "budget_outcome": self.budget_outcome,
+            **({"budget_lowered": self.budget_lowered} if self.budget_lowered else {}),
             **({"cut": {"by": self.cut.by, "reason": self.cut.reason}} if self.cut else {}),
             **({"sure": self.sure.fields()} if self.sure else {}),
         }

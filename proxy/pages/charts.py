@@ -17,6 +17,7 @@ class Axis:
     end: int
     start_at: float
     end_at: float
+    names: Sequence[str] = ()  # of its ticks, where those stand for something other than their numbers
 
     @classmethod
     def reaching(cls, most: float, start_at: float, end_at: float, steps: int = 5) -> "Axis":
@@ -24,8 +25,10 @@ class Axis:
         return cls(step, step * max(1, math.ceil(most / step)), start_at, end_at)
 
     @property
-    def ticks(self) -> range:
-        return range(0, self.end + 1, self.step)
+    def ticks(self) -> list[tuple[float, str]]:
+        if self.names:
+            return [(at + 0.5, name) for at, name in enumerate(self.names)]
+        return [(tick, str(tick)) for tick in range(0, self.end + 1, self.step)]
 
     def at(self, value: float) -> float:
         return round(self.start_at + (self.end_at - self.start_at) * value / self.end, 1)
@@ -39,6 +42,13 @@ class Frame:
     def __init__(self, most_x: float, most_y: float) -> None:
         self.x = Axis.reaching(most_x, self.left, self.right)
         self.y = Axis.reaching(most_y, self.bottom, self.top)
+
+    @classmethod
+    def of_columns(cls, names: Sequence[str], most_y: float) -> "Frame":
+        """The first column lies between 0 and 1 on the x axis, and so on."""
+        frame = cls(len(names), most_y)
+        frame.x = Axis(1, len(names), cls.left, cls.right, names)
+        return frame
 
 
 @dataclass(frozen=True)

@@ -60,6 +60,7 @@ def join_outcomes(outcomes: Sequence[Outcome]) -> Outcome:
         usage_repaired=any(outcome.usage_repaired for outcome in outcomes),
         source=worst([outcome.source for outcome in outcomes], get_args(CountSource)),
         budget=outcomes[0].budget,
+        budget_lowered=outcomes[0].budget_lowered,
         budget_outcome=worst([outcome.budget_outcome for outcome in outcomes], get_args(BudgetOutcome)),
         cut=min(cuts, key=lambda cut: cut.by != "thinkgate", default=None),
         sure=_join_sure([outcome.sure for outcome in outcomes if outcome.sure]),

@@ -8,7 +8,12 @@ from typing import TYPE_CHECKING
 from proxy.config.settings import Settings
 from proxy.server.memory import Charges, Memory
 from proxy.server.runtime.drain import Drain
+from proxy.server.sharing.counts import Counts
+from proxy.server.sharing.crew import Crew
+from proxy.server.sharing.places import Register
+from proxy.server.sharing.quotas import Quotas
 from proxy.server.snapshot import Snapshot
+from proxy.server.status.board import Board
 from proxy.store.opening import make_store, opened
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.reporter import Reporter
@@ -20,11 +25,17 @@ if TYPE_CHECKING:
 
 
 class Gateway:
-    def __init__(self, settings: Settings) -> None:
+    def __init__(self, settings: Settings, crew: Crew | None = None, worker: int = 0) -> None:
+        """With a `crew`, this is one of several workers, and `worker` is its number."""
+        crew = crew or Crew()
         self.snapshot = Snapshot(settings)
         self.store = make_store(settings)
+        self.register = Register(Counts(crew.rows, worker))
+        self.quotas = Quotas(self.store, lambda: self.settings.keys)
+        self.board = Board(crew, worker, self.register)
         self.metrics = Metrics()
-        self.reporter = Reporter(self.metrics)
+        self.metrics.keep_labels(model for _, model in self.board.own.rows)
+        self.reporter = Reporter(self.metrics, self.board.own, self.quotas.charge)
         self.drain = Drain()
         self.memory = Memory()
         self.tracer: Tracer | None = None
@@ -54,18 +65,20 @@ class Gateway:
             if tracer := start_tracer():
                 self.tracer = tracer
                 stack.push_async_callback(tracer.close)
-            stack.callback(self.reporter.flush)
             if self.store:
                 await stack.enter_async_context(opened(self.store))
+            await stack.enter_async_context(self.quotas.syncing())
+            await stack.enter_async_context(self.board.posting())
+            stack.callback(self.reporter.flush)  # before those two write for the last time
             stack.push_async_callback(self._close_upstreams)
-            self.router.open(self.settings)
+            self._open(self.router, self.settings)
             yield
 
     async def reload(self, settings: Settings) -> None:
         """New requests get these settings. Raises StartupError, with nothing changed, if they cannot work."""
         fresh = Snapshot(settings)
         try:
-            fresh.router.open(settings, earlier=self.router)
+            self._open(fresh.router, settings, earlier=self.router)
         except BaseException:
             await fresh.router.close()
             raise
@@ -73,6 +86,11 @@ class Gateway:
         self.snapshot = fresh
         self._closing.add(closing)
         closing.add_done_callback(self._closing.discard)
+
+    def _open(self, router: Router, settings: Settings, earlier: Router | None = None) -> None:
+        router.open(settings, earlier)
+        for upstream in router.upstreams:
+            upstream.forms.on_spend = self.metrics.observe_probe
 
     async def _close_upstreams(self) -> None:
         await self.router.close()

@@ -45,10 +45,10 @@ def memory_beyond_the_usual(raw_headers: Sequence[tuple[bytes, bytes]]) -> int:
 
 def request_id(headers: Mapping[str, str]) -> str:
     given = headers.get(REQUEST_ID)
-    return given if given and _USABLE_REQUEST_ID.fullmatch(given) else _new_uuid()
+    return given if given and _USABLE_REQUEST_ID.fullmatch(given) else new_uuid()
 
 
-def _new_uuid() -> str:
+def new_uuid() -> str:
     """A version 4 UUID. The id is no secret, and `uuid.uuid4` would take several times as long."""
     digits = (random.getrandbits(128) & ~_UUID_FIXED_BITS | _UUID_VERSION_4).to_bytes(16).hex()
     return f"{digits[:8]}-{digits[8:12]}-{digits[12:16]}-{digits[16:20]}-{digits[20:]}"

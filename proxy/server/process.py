@@ -4,6 +4,7 @@ import asyncio
 import contextlib
 import gc
 import os
+import pickle
 import signal
 import socket
 import sys
@@ -20,17 +21,24 @@ from proxy.core.errors import StartupError
 from proxy.server.gateway import Gateway
 from proxy.server.runtime.listener import bind, serving, url_of
 from proxy.server.runtime.trimming import Trimmer
-from proxy.server.runtime.workers import LOOK_AROUND_EVERY_S, supervise
-from proxy.telemetry.logs import configure_logs, log
+from proxy.server.runtime.workers import LOOK_AROUND_EVERY_S, crew_of, supervise
+from proxy.server.sharing.crew import Crew
+from proxy.telemetry.logs import configure_logs, is_for_a_person, log
+from proxy.telemetry.terminal import totals_table
+from proxy.telemetry.totals import Totals
 from proxy.upstream.diagnosis import warn_of_faults, warn_of_shadows
 
 T = TypeVar("T")
+
+_NOT_RELOADED = "the settings were not reloaded, and stay as they were"
 
 
 @dataclass(frozen=True, slots=True)
 class _Supervisor:
     pid: int
-    pipe: Connection  # on which it sends each settings file that it has checked
+    pipe: Connection  # on which it sends the settings of each reload, once it has tried them
+    crew: Crew
+    worker: int  # this worker's number
 
 
 def run(main: Coroutine[Any, Any, T]) -> T:
@@ -47,12 +55,14 @@ def serve(settings: Settings, source: Source | None = None) -> None:
     _allow_many_sockets()
     with bind(settings.host, settings.port) as listening:
         if settings.workers == 1:
-            run(_work(settings, source, listening, supervisor=None))
+            totals = run(_work(settings, source, listening, supervisor=None))
         else:
-            _supervise(settings, source, listening)
+            totals = _supervise(settings, source, listening)
+    if is_for_a_person(settings.log_format) and totals.rows:
+        print(f"\n{totals_table(totals)}", file=sys.stderr)
 
 
-def _supervise(settings: Settings, source: Source | None, listening: socket.socket) -> None:
+def _supervise(settings: Settings, source: Source | None, listening: socket.socket) -> Totals:
     """The supervisor tries the settings first, so that a fault gives one message and not one per worker."""
 
     async def rehearse() -> None:
@@ -71,21 +81,23 @@ def _supervise(settings: Settings, source: Source | None, listening: socket.sock
 
     def reload(asked: bool) -> bytes | None:
         is_reloaded = (asked or _file_changed(settings, source)) and run(rehearse_reload())
-        return source.loaded if source and is_reloaded else None
+        return pickle.dumps(settings) if is_reloaded else None
 
-    def work(pipe: Connection) -> None:
-        run(_work(settings, source, listening, _Supervisor(pid, pipe)))
+    def work(worker: int, pipe: Connection) -> None:
+        run(_work(settings, source, listening, _Supervisor(pid, pipe, crew, worker)))
 
     run(rehearse())
     pid = os.getpid()
-    supervise(settings.workers, work, reload)
+    with crew_of(settings.workers) as crew:
+        supervise(crew, work, reload)
+        return crew.totals()
 
 
 async def _work(
     settings: Settings, source: Source | None, listening: socket.socket, supervisor: _Supervisor | None
-) -> None:
+) -> Totals:
     orders, trimmer = _listen_for_orders(supervisor), Trimmer()
-    async with _gateway(settings) as gateway, serving(gateway, listening):
+    async with _gateway(settings, supervisor) as gateway, serving(gateway, listening):
         announcing = None if supervisor else asyncio.create_task(_announce(gateway, listening))
         gc.freeze()  # what start-up made lives for ever, so collections need not visit it
         gc.set_threshold(10_000)  # fewer collections, for a few megabytes of garbage
@@ -98,7 +110,7 @@ async def _work(
                     continue
                 order = "SIGHUP"
             if isinstance(order, bytes):
-                await _reload(gateway, source, checked=order)
+                await _adopt(gateway, pickle.loads(order))
             elif order == "SIGHUP":
                 await _reload(gateway, source)
             else:
@@ -108,10 +120,11 @@ async def _work(
         signal.signal(signal.SIGINT, signal.SIG_DFL)  # a second Ctrl-C does not wait
         log.info("draining", requests=gateway.drain.in_flight, timeout=gateway.settings.drain_timeout)
         await gateway.drain.run(gateway.settings.drain_timeout)
+    return gateway.board.own
 
 
 def _listen_for_orders(supervisor: _Supervisor | None) -> asyncio.Queue[str | bytes]:
-    """Each order is the name of a signal, or a settings file from the supervisor."""
+    """Each order is the name of a signal, or settings from the supervisor."""
     orders: asyncio.Queue[str | bytes] = asyncio.Queue()
     loop = asyncio.get_running_loop()
     if sys.platform != "win32":
@@ -120,7 +133,7 @@ def _listen_for_orders(supervisor: _Supervisor | None) -> asyncio.Queue[str | by
     if supervisor:
         pipe = supervisor.pipe
         loop.add_reader(pipe.fileno(), lambda: orders.put_nowait(pipe.recv_bytes()))
-        os.set_blocking(pipe.fileno(), True)  # a long file does not arrive in one read
+        os.set_blocking(pipe.fileno(), True)  # long settings do not arrive in one read
     return orders
 
 
@@ -128,32 +141,44 @@ def _file_changed(settings: Settings, source: Source | None) -> bool:
     return settings.watch_config and source is not None and source.has_changed()
 
 
-async def _reload(gateway: Gateway, source: Source | None, checked: bytes | None = None) -> bool:
-    """`checked` is the file as the supervisor read it. The supervisor has then logged the reload."""
+async def _reload(gateway: Gateway, source: Source | None) -> bool:
+    """With several workers only the supervisor does this, so that a reload is logged and counted once."""
     try:
         if source is None:
             raise StartupError("they did not come from a file")
-        settings, waiting = source.reload(gateway.settings, checked)
+        settings, waiting = source.reload(gateway.settings)
         await gateway.reload(settings)
     except StartupError as error:
-        log.error("the settings were not reloaded, and stay as they were", cause=str(error))
+        gateway.metrics.reloads.labels("failed").inc()
+        log.error(_NOT_RELOADED, cause=str(error))
         return False
-    if checked is None:
-        if waiting:
-            log.warning("these settings change only with a restart", settings=waiting)
-        log.info("settings reloaded")
-        _log_limits(settings)
-        warn_of_shadows([upstream.backend for upstream in gateway.router.upstreams])
+    gateway.metrics.reloads.labels("ok").inc()
+    if waiting:
+        log.warning("these settings change only with a restart", settings=waiting)
+    log.info("settings reloaded")
+    _log_limits(settings)
+    warn_of_shadows([upstream.backend for upstream in gateway.router.upstreams])
     return True
 
 
+async def _adopt(gateway: Gateway, settings: Settings) -> None:
+    """A worker takes what the supervisor read, since the files may have changed again."""
+    if settings.demo:
+        settings = settings.model_copy(update={"upstream": gateway.settings.upstream})
+    try:
+        await gateway.reload(settings)
+    except StartupError as error:
+        log.error(_NOT_RELOADED, cause=str(error))
+
+
 @contextlib.asynccontextmanager
-async def _gateway(settings: Settings) -> AsyncIterator[Gateway]:
+async def _gateway(settings: Settings, supervisor: _Supervisor | None = None) -> AsyncIterator[Gateway]:
+    crew, worker = (supervisor.crew, supervisor.worker) if supervisor else (None, 0)
     if settings.demo:
         async with demo.running() as url:
-            yield Gateway(settings.model_copy(update={"upstream": url}))
+            yield Gateway(settings.model_copy(update={"upstream": url}), crew, worker)
     else:
-        yield Gateway(settings)
+        yield Gateway(settings, crew, worker)
 
 
 async def _announce(gateway: Gateway, listening: socket.socket) -> None:
@@ -173,6 +198,8 @@ async def _announce(gateway: Gateway, listening: socket.socket) -> None:
             "prompts and replies of /v1/responses are stored; --store none turns that off",
             at=gateway.store.location,
         )
+    if is_for_a_person(settings.log_format):
+        print(f"\n  See what is thinking at {url}/status\n", file=sys.stderr, flush=True)
     if settings.demo:
         print(demo.invitation(url), flush=True)
     await warn_of_faults([upstream.backend for upstream in gateway.router.upstreams])

@@ -80,5 +80,6 @@ class Snapshot:
         which = (upstream, key, name.bare if name and alias else None)
         if which not in self._policies:
             layers = [layer for layer in (key and key.options, alias) if layer]
-            self._policies[which] = BudgetPolicy.of(upstream.backend.options, *layers)
+            has_quota = bool(key and key.options and key.options.reasoning_quota)
+            self._policies[which] = BudgetPolicy.of(upstream.backend.options, *layers, has_quota=has_quota)
         return self._policies[which]

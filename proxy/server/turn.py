@@ -15,17 +15,21 @@ from proxy.server import headers
 from proxy.server.gateway import Gateway
 from proxy.server.outlet import ClientLeft, ClientOutlet, Heartbeat
 from proxy.server.runtime.drain import shutting_down
+from proxy.server.sharing.places import Claim
 from proxy.server.snapshot import Target
 from proxy.store.archive import Archive
+from proxy.store.owner import Owner
 from proxy.telemetry.logs import log
 from proxy.telemetry.record import CLIENT_LEFT, Record
 from proxy.upstream.backend import CREDENTIALS, Headers
 from proxy.upstream.http.pump import Outlet
 from proxy.upstream.pipeline import Pipeline
+from proxy.upstream.routing import Upstream
 from proxy.upstream.sender import Caller
 
 _LONGEST_MODEL_NAME = 4096
 _BYTES_OF_A_TURN = 64 * 1024  # its tasks, its connection to the backend and their buffers
+_COUNTING_ROUTES = ("count_tokens", "input_tokens")
 
 
 class Turn(ABC):
@@ -45,6 +49,8 @@ class Turn(ABC):
         self.reply_headers = CIMultiDict({headers.REQUEST_ID: self.record.request_id, **self._cors})
         self.charges = gateway.new_charges()
         self.deadline = gateway.drain.deadline  # Every wait on a backend happens inside this.
+        self.claim: Claim | None = None
+        self._owner: Owner | None = None
         self._is_running = False
 
     @abstractmethod
@@ -90,6 +96,7 @@ class Turn(ABC):
         for error in filter(None, (record.failure, *(each.ending.error for each in record.batch or ()))):
             error.bare()
         self.charges.release()
+        self.leave_place()
         if self._is_running:
             self.gateway.drain.leave()
             self.snapshot.leave()
@@ -104,7 +111,33 @@ class Turn(ABC):
         target = self.snapshot.target(self.key, model)
         self.record.model, self.record.alias = target.model, target.shown_model
         self.record.upstream = target.upstream.backend.name
-        return self.with_budget_header(target)
+        return self._under_ceilings(self.with_budget_header(target))
+
+    def _under_ceilings(self, target: Target) -> Target:
+        """A busy upstream and a spent quota each lower the budget."""
+        policy, gateway, key, backend = target.policy, self.gateway, self.key, target.upstream.backend
+        if (busy := backend.options.busy) and gateway.register.is_busy(backend, busy.above):
+            policy = policy.lowered_to(str(busy.budget), "busy")
+        quota = key and key.options and key.options.reasoning_quota
+        if quota and gateway.quotas.spent(self.record.key or "", quota) >= quota.tokens:
+            policy = policy.lowered_to(str(quota.then), "quota")
+        return target if policy is target.policy else replace(target, policy=policy)
+
+    def take_place(self, upstream: Upstream) -> None:
+        """Count as a running generation from now on. Raises a 429 for a key that is at its limit."""
+        if not self.claim:
+            self.record.asks_to_generate = True
+            self.claim = Claim(self.gateway.register, self.record, self.key, upstream.backend)
+
+    def note_relaying(self) -> None:
+        """A relayed reply has begun. thinkgate cannot tell its reasoning from its answer."""
+        if self.claim:
+            self.claim.phase = "answering"
+
+    def leave_place(self) -> None:
+        """Call this before the last byte is sent, so that the client's next request finds the place free."""
+        if self.claim:
+            self.claim.release()
 
     def with_budget_header(self, target: Target) -> Target:
         if (asked := self.client_headers.get(headers.BUDGET)) is not None:
@@ -112,8 +145,15 @@ class Turn(ABC):
         return target
 
     def archive(self) -> Archive:
-        owner = self.key.secret if self.key else next(iter(headers.credentials(self.client_headers)), "")
+        self._owner = owner = self._owner or self._find_owner()
         return Archive(self.gateway.store, owner, self.settings, self.charge_stored, self.snapshot.headroom)
+
+    def _find_owner(self) -> Owner:
+        if not (key := self.key):
+            return Owner.of_secret(next(iter(headers.credentials(self.client_headers)), ""))
+        return (
+            Owner.named(key.name or "", key.options.secrets) if key.options else Owner.of_secret(key.secret)
+        )
 
     def own_fault(self) -> ApiError:
         """Call this while handling an exception that is a bug in thinkgate."""
@@ -133,14 +173,24 @@ class Turn(ABC):
             passed.popall("Origin", None)
         return passed
 
+    def headers_for(self, upstream: Upstream, *, same_body: bool = False) -> Headers:
+        """The headers of every call of this turn. A router that hashes on one sends them to one replica."""
+        passed = self.backend_headers(same_body=same_body)
+        if (name := upstream.backend.options.affinity_header) and not passed.get(name):
+            passed[name] = self.client_headers.get(name) or headers.new_uuid()
+        return passed
+
     def adopt_headers(self, given: Mapping[str, str], *, same_body: bool = False) -> None:
         """Pass on a backend's own headers, such as its rate limits."""
         self.reply_headers.update(headers.passed_on(given, same_body=same_body))
         self.reply_headers.update(self._cors)
 
-    async def pipeline(self, target: Target, *, translated: bool = False) -> Pipeline:
+    async def pipeline(self, target: Target, *, translated: bool = False, generates: bool = True) -> Pipeline:
+        """A turn that `generates` takes its place here."""
+        if generates and self.record.route not in _COUNTING_ROUTES:
+            self.take_place(target.upstream)
         caller = Caller(
-            self.backend_headers(),
+            self.headers_for(target.upstream),
             self.record,
             self.query,
             self.deadline,
@@ -148,6 +198,7 @@ class Turn(ABC):
             self.charges,
         )
         pipeline = await Pipeline.on(target.upstream, caller, target.policy, translated=translated)
+        pipeline.places = self.claim
         self.charges.before_translating()  # other turns may have taken the room during that wait
         return pipeline
 
@@ -170,6 +221,7 @@ class Turn(ABC):
             ending = finish(outcome)
             last = ending if isinstance(ending, bytes) else await ending
         finally:
+            self.leave_place()
             if beating:
                 beating.stop()
         self.charges.ending_is_made()

@@ -1,7 +1,6 @@
-"""One credential's stored responses. To any other credential they do not exist."""
+"""One owner's stored responses. To any other owner they do not exist."""
 
 import asyncio
-import hashlib
 import time
 from collections.abc import Awaitable, Callable, Sequence
 from contextlib import AbstractContextManager, nullcontext
@@ -13,6 +12,7 @@ from proxy.core.errors import CONTEXT_OVERFLOW, ApiError, bad_request
 from proxy.protocols.responses.ids import is_response_id, response_of
 from proxy.protocols.responses.input_items import for_storage, is_reference, referenced_id
 from proxy.store.base import Entry, Store, StoreError
+from proxy.store.owner import Owner
 from proxy.telemetry.headroom import Headroom
 from proxy.telemetry.logs import log
 
@@ -29,13 +29,13 @@ class Archive:
     def __init__(
         self,
         store: Store | None,
-        credential: str,
+        owner: Owner,
         settings: Settings,
         charge: Callable[[bytes], None],
         headroom: Headroom,
     ) -> None:
         self._store = store
-        self._owner = hashlib.sha256(credential.encode(errors="surrogateescape")).hexdigest()
+        self._owner = owner
         self._settings = settings
         self._charge, self._headroom = charge, headroom
 
@@ -51,12 +51,12 @@ class Archive:
         assert self._store
         previous = None if stands_alone else response["previous_response_id"]
         turn = pack_turn(response, items)
-        entry = Entry(previous and self._key(previous), turn, dumps(response | {"output": None}))
+        entry = Entry(previous and self._owner.key_of(previous), turn, dumps(response | {"output": None}))
         try:
             if entry.size > self._settings.store_max_bytes:
                 raise StoreError("it is larger than store_max_bytes")
             async with asyncio.timeout(PATIENCE_S):
-                await self._store.save(self._key(response["id"]), entry, time.time())
+                await self._store.save(self._owner.key_of(response["id"]), entry, time.time())
         except (StoreError, TimeoutError) as error:
             log.warning(
                 "a response was not stored", response_id=response["id"], cause=str(error) or "timeout"
@@ -75,7 +75,7 @@ class Archive:
     async def delete(self, response_id: str) -> bool:
         if self._store is None or not is_response_id(response_id):
             return False
-        return await _available(self._store.delete(self._key(response_id), time.time()))
+        return await _available(self._store.delete(await self._key(response_id), time.time()))
 
     async def is_referred_to(self, body: Json) -> bool:
         """Whether a request, not yet validated, continues or refers to a response that is stored here."""
@@ -89,8 +89,8 @@ class Archive:
         """Every item of the chain that ends in this response. A gap is a 400, never a shorter history."""
         chain, most = [], self._settings.max_body_bytes
         if self._store and is_response_id(response_id):
-            with await self._room_to_read(response_id, most):
-                chain = await _available(self._store.chain(self._key(response_id), time.time(), most))
+            with await self._room_to_read(key := await self._key(response_id), most):
+                chain = await _available(self._store.chain(key, time.time(), most))
         if not chain:
             raise no_previous(f"There is no stored response `{response_id[:80]}`.{self._hint}")
         if sum(len(turn) for _, turn in chain) > most:
@@ -129,24 +129,25 @@ class Archive:
     def _hint(self) -> str:
         return "" if self._store else " This server stores nothing: send the whole conversation."
 
-    def _key(self, response_id: str) -> str:
-        return f"{self._owner}:{response_id}"
+    async def _key(self, response_id: str) -> str:
+        assert self._store
+        return await _available(self._owner.find(response_id, self._store))
 
     async def _load(self, response_id: str) -> Entry | None:
         if self._store is None or not is_response_id(response_id):
             return None
-        with await self._room_to_read(response_id, 0):
-            entry = await _available(self._store.load(self._key(response_id), time.time()))
+        with await self._room_to_read(key := await self._key(response_id), 0):
+            entry = await _available(self._store.load(key, time.time()))
         if entry:
             self._charge(entry.items)
             self._charge(entry.response)
         return entry
 
-    async def _room_to_read(self, response_id: str, most_bytes: int) -> AbstractContextManager[None]:
+    async def _room_to_read(self, key: str, most_bytes: int) -> AbstractContextManager[None]:
         """Many small requests could each be reading a large entry, so its size is asked for first."""
         if not (self._store and self._headroom.is_bounded):
             return nullcontext()
-        size = await _available(self._store.size(self._key(response_id), most_bytes))
+        size = await _available(self._store.size(key, most_bytes))
         return self._headroom.reserving(size * _COPIES_IN_A_READ)
 
 

@@ -1,5 +1,6 @@
 """What a store must do. Keys and values mean nothing to it."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Protocol
 
@@ -29,6 +30,16 @@ class Limits:
     bytes: int
 
 
+@dataclass(frozen=True, slots=True)
+class Share:
+    """All that one writer has added to a counter. Writing it twice does no harm, so it may be retried."""
+
+    counter: str
+    writer: str
+    amount: int
+    seconds: float  # for which the counter must be kept
+
+
 class Store(Protocol):
     """Every method but `open` and `close` may raise StoreError. Expired entries do not exist."""
 
@@ -56,6 +67,12 @@ class Store(Protocol):
 
     async def sweep(self, now: float) -> None:
         """Remove what has expired."""
+
+    async def write_shares(self, shares: Sequence[Share], now: float) -> None:
+        """Counters are no entries: the limits neither count nor evict them."""
+
+    async def read_shares(self, counters: Sequence[str]) -> list[dict[str, int]]:
+        """For each counter, the amount of each of its writers."""
 
 
 def check_format(version: int, location: str) -> None:

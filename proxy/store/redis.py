@@ -2,6 +2,7 @@
 
 import traceback
 from collections import deque
+from collections.abc import Sequence
 from typing import Any
 from urllib.parse import parse_qs, unquote, urlsplit
 
@@ -11,7 +12,7 @@ from redis.backoff import NoBackoff
 from redis.exceptions import ReadOnlyError, RedisError
 
 from proxy.core.errors import StartupError
-from proxy.store.base import FORMAT_VERSION, Entry, Limits, StoreError, check_format
+from proxy.store.base import FORMAT_VERSION, Entry, Limits, Share, StoreError, check_format
 from proxy.telemetry.logs import log
 
 _TIMEOUT_S = 2
@@ -84,6 +85,18 @@ _SCRIPTS = {
             remove(ARGV[at])
         end""",
     "sweep": "return sweep()",
+    "write_shares": """
+        for at = 2, #ARGV, 4 do
+            local counter, writer, amount = 'thinkgate:shares:' .. ARGV[at], ARGV[at + 1], ARGV[at + 2]
+            if tonumber(amount) > tonumber(redis.call('HGET', counter, writer) or 0) then
+                redis.call('HSET', counter, writer, amount)
+            end
+            redis.call('EXPIRE', counter, ARGV[at + 3])
+        end""",
+    "read_shares": """
+        local all = {}
+        for at = 2, #ARGV do all[at - 1] = redis.call('HGETALL', 'thinkgate:shares:' .. ARGV[at]) end
+        return all""",
 }
 
 
@@ -155,6 +168,16 @@ class RedisStore:
     async def sweep(self, now: float) -> None:
         while await self._run("sweep", now):
             pass
+
+    async def write_shares(self, shares: Sequence[Share], now: float) -> None:
+        rows = ((each.counter, each.writer, each.amount, int(each.seconds)) for each in shares)
+        await self._run("write_shares", now, *(value for row in rows for value in row))
+
+    async def read_shares(self, counters: Sequence[str]) -> list[dict[str, int]]:
+        return [
+            {writer.decode(): int(amount) for writer, amount in zip(flat[::2], flat[1::2], strict=True)}
+            for flat in await self._run("read_shares", 0, *counters)
+        ]
 
     async def _run(self, script: str, now: float, *arguments: str | bytes | float) -> Any:
         oldest = now - self._limits.seconds

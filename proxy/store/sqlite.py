@@ -3,14 +3,14 @@
 import asyncio
 import sqlite3
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from operator import itemgetter
 from pathlib import Path
 from typing import TypeVar
 
 from proxy.core.errors import StartupError
-from proxy.store.base import FORMAT_VERSION, Entry, Limits, StoreError, check_format
+from proxy.store.base import FORMAT_VERSION, Entry, Limits, Share, StoreError, check_format
 
 T = TypeVar("T")
 
@@ -25,6 +25,12 @@ _SCHEMA = (
     "CREATE TRIGGER shrink AFTER DELETE ON responses BEGIN UPDATE totals SET size = size - old.size; END",
     f"PRAGMA user_version = {FORMAT_VERSION}",
 )
+# A release that knows nothing of this table leaves it alone, so it needs no new format.
+_SHARES = """
+    CREATE TABLE IF NOT EXISTS shares (
+        counter TEXT NOT NULL, writer TEXT NOT NULL, amount INTEGER NOT NULL, expires REAL NOT NULL,
+        PRIMARY KEY (counter, writer))"""
+_WAIT_FOR_LOCK_MS, _SHARES_WAIT_FOR_LOCK_MS = 5000, 20
 # This finds a chain's rows without selecting their items, which SQLite would copy at each step.
 _WALK = """
     WITH RECURSIVE chain (id, previous, total) AS (
@@ -107,6 +113,24 @@ class SqliteStore:
         while await self._remove(query, self._oldest(now)):
             pass
 
+    async def write_shares(self, shares: Sequence[Share], now: float) -> None:
+        def write() -> None:
+            # Requests queue for this thread, and a share can be written again later.
+            self._db.execute(f"PRAGMA busy_timeout = {_SHARES_WAIT_FOR_LOCK_MS}")
+            try:
+                with self._db:
+                    rows = [(each.counter, each.writer, each.amount, now + each.seconds) for each in shares]
+                    self._db.executemany("INSERT OR REPLACE INTO shares VALUES (?, ?, ?, ?)", rows)
+                    self._db.execute("DELETE FROM shares WHERE expires <= ?", (now,))
+            finally:
+                self._db.execute(f"PRAGMA busy_timeout = {_WAIT_FOR_LOCK_MS}")
+
+        await self._run(write)
+
+    async def read_shares(self, counters: Sequence[str]) -> list[dict[str, int]]:
+        query = "SELECT writer, amount FROM shares WHERE counter = ?"
+        return await self._run(lambda: [dict(self._db.execute(query, (counter,))) for counter in counters])
+
     def _oldest(self, now: float) -> float:
         return now - self._limits.seconds
 
@@ -128,7 +152,7 @@ class SqliteStore:
     def _connect(self) -> None:
         self._path.parent.mkdir(0o700, parents=True, exist_ok=True)
         self._path.touch(0o600)
-        self._db = db = sqlite3.connect(self._path, isolation_level="IMMEDIATE")
+        self._db = db = sqlite3.connect(self._path, _WAIT_FOR_LOCK_MS / 1000, isolation_level="IMMEDIATE")
         with db:
             db.execute("BEGIN IMMEDIATE")
             (version,) = db.execute("PRAGMA user_version").fetchone()
@@ -138,6 +162,7 @@ class SqliteStore:
                     raise sqlite3.DatabaseError("it is another program's database")
                 for statement in _SCHEMA:
                     db.execute(statement)
+            db.execute(_SHARES)
         self._path.chmod(0o600)
         db.execute("PRAGMA journal_mode = WAL")
         # A commit then survives the death of the process, though not always that of the machine.

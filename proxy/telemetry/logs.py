@@ -3,6 +3,8 @@
 import contextlib
 import logging
 import sys
+from collections.abc import Mapping
+from dataclasses import asdict
 from typing import Any
 
 import structlog
@@ -10,6 +12,7 @@ from structlog.typing import EventDict, Processor
 
 from proxy.core.codec import dumps
 from proxy.telemetry.record import Record
+from proxy.telemetry.terminal import in_one_line
 
 _LONGEST_VALUE = 200
 
@@ -32,6 +35,10 @@ class _LibraryLogs(logging.Handler):
         )
 
 
+def is_for_a_person(style: str) -> bool:
+    return style != "json" and sys.stderr.isatty()
+
+
 def configure_logs(level: str, style: str) -> None:
     renderers: list[Processor]
     if style == "console" or (style == "auto" and sys.stderr.isatty()):
@@ -44,6 +51,8 @@ def configure_logs(level: str, style: str) -> None:
             exception_formatter=structlog.dev.plain_traceback,
         )
         renderers = [structlog.processors.TimeStamper("%H:%M:%S", utc=False), console]
+        if sys.stderr.isatty():
+            renderers[-1] = in_one_line(console)
     else:
         renderers = [structlog.processors.TimeStamper("iso"), structlog.processors.format_exc_info, _as_json]
     structlog.configure(
@@ -55,7 +64,7 @@ def configure_logs(level: str, style: str) -> None:
     logging.basicConfig(level=logging.WARNING, handlers=[_LibraryLogs()])
 
 
-def log_request(record: Record, now: float) -> None:
+def log_request(record: Record, now: float, tokens: Mapping[str, int]) -> None:
     outcome, error = record.outcome, record.failure
     fields: dict[str, Any] = {
         "request_id": record.request_id,
@@ -69,13 +78,19 @@ def log_request(record: Record, now: float) -> None:
         "upstream": record.upstream,
         "upstream_id": record.upstream_id and record.upstream_id[:_LONGEST_VALUE],
         "response_id": record.response_id,
-        "usage": record.tokens() or None,
+        "usage": tokens or None,
         "duration_ms": round((now - record.started) * 1000, 1),
     }
+    for spend in record.spends:
+        if spend.is_estimated:
+            fields["usage_estimated"] = True
+        if spend.would_cut and "would_cut" not in fields:
+            fields["would_cut"] = record.would_cut and asdict(record.would_cut)
     if outcome:
         fields["reasoning_tokens_source"] = outcome.source
         fields["budget"] = outcome.budget
         fields["budget_outcome"] = outcome.budget_outcome
+        fields["budget_lowered"] = outcome.budget_lowered
         if outcome.cut:
             fields |= {"cut_by": outcome.cut.by, "cut_reason": outcome.cut.reason}
         fields["sure"] = outcome.sure and outcome.sure.fields()

@@ -1,7 +1,7 @@
 """Prometheus metrics, under OpenTelemetry's GenAI names where those exist."""
 
 import os
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -19,7 +19,9 @@ from prometheus_client import (
 )
 from prometheus_client.core import GaugeMetricFamily
 
-from proxy.telemetry.record import Record
+from proxy.core.codec import Json
+from proxy.reasoning.spend import OverheadPurpose
+from proxy.telemetry.record import Record, tokens_in
 
 CONTENT_TYPE = CONTENT_TYPE_LATEST
 MOST_MODEL_LABELS = 100
@@ -75,6 +77,26 @@ class Metrics:
         self._cuts = counter("thinkgate_cuts", "Replies whose reasoning was cut.", *_GENAI, "by", "reason")
         self._unanswered = counter("thinkgate_unanswered", "Replies that were all reasoning.", *_GENAI)
         self._key_tokens = counter("thinkgate_key_tokens", "Tokens, by named key.", "key", "model", "type")
+        self._key_cuts = counter("thinkgate_key_cuts", "Cuts, by key.", "key", "model", "reason")
+        self._would_cut = counter(
+            "thinkgate_would_cut", "Replies that an observed option would have cut.", "key", "model", "reason"
+        )
+        self._would_save = counter(
+            "thinkgate_would_save_tokens", "Reasoning tokens past those cuts.", "key", "model"
+        )
+        self._overhead = counter(
+            "thinkgate_overhead_tokens", "Tokens that thinkgate itself spent.", "model", "purpose", "type"
+        )
+        self._cut_pause = Histogram(
+            "thinkgate_cut_pause_seconds",
+            "Silence between a cut and the answer.",
+            _GENAI,
+            buckets=_SECONDS,
+            registry=registry,
+        )
+        self.reloads = counter("thinkgate_reloads", "Reloads of the settings.", "result")
+        for result in ("ok", "failed"):
+            self.reloads.labels(result)  # a series that appears at 1 shows no increase
         self._requests = counter("thinkgate_http_requests", "Requests, by HTTP status.", "route", "code")
         self.store_failures = counter("thinkgate_store_failures", "Responses that could not be stored.")
         self.in_flight = Gauge(
@@ -84,12 +106,12 @@ class Metrics:
             multiprocess_mode="livesum",
         )
 
-    def observe(self, record: Record, now: float) -> None:
+    def observe(self, record: Record, now: float, model: str, tokens: Mapping[str, int]) -> None:
+        """`model` is the record's label, and `tokens` are its own."""
         _series(self._requests, record.route, str(record.http_status)).inc()
-        status, error = record.status, record.failure
-        if status is None and not record.is_unenforced:
-            return
-        labels = (record.route, self._model_label(record), record.upstream or "")
+        status, error, key = record.status, record.failure, record.key or ""
+        labels = (record.route, model, record.upstream or "")
+        self._observe_spend(record, labels, tokens)
         if record.is_unenforced:
             _series(self._budgets, *labels, "unenforced").inc()
         if status is None:
@@ -102,18 +124,37 @@ class Metrics:
                 _series(self._budgets, *labels, outcome.budget_outcome).inc()
             if outcome.cut:
                 _series(self._cuts, *labels, outcome.cut.by, outcome.cut.reason).inc()
+                _series(self._key_cuts, key, model, outcome.cut.reason).inc()
             if outcome.is_unanswered:
                 _series(self._unanswered, *labels).inc()
         _series(self._duration, *labels, error.failure_code if error else "").observe(now - record.started)
-        tokens = record.tokens()
-        for kind, count in tokens.items():
-            _series(self._tokens, *labels, kind).observe(count)
-            if record.key:
-                _series(self._key_tokens, record.key, labels[1], kind).inc(count)
         if record.first_token_at is not None:
             _series(self._first_token, *labels).observe(record.first_token_at - record.started)
             if (later := tokens.get("output", 0) - 1) > 0:
                 _series(self._per_token, *labels).observe((now - record.first_token_at) / later)
+
+    def _observe_spend(self, record: Record, labels: tuple[str, str, str], tokens: Mapping[str, int]) -> None:
+        key, model = record.key or "", labels[1]
+        for kind, count in tokens.items():
+            _series(self._tokens, *labels, kind).observe(count)
+            if key:
+                _series(self._key_tokens, key, model, kind).inc(count)
+        for spend in record.spends:
+            for purpose, usage in spend.overhead:
+                self._observe_overhead(model, purpose, usage)
+            if would := spend.would_cut:
+                _series(self._would_cut, key, model, would.reason).inc()
+                _series(self._would_save, key, model).inc(would.saved)
+        for seconds in record.cut_pauses:
+            _series(self._cut_pause, *labels).observe(seconds)
+
+    def observe_probe(self, model: str, usage: Json) -> None:
+        self._observe_overhead(self._label(model, is_served=True), "probe", usage)
+
+    def _observe_overhead(self, model: str, purpose: OverheadPurpose, usage: Json) -> None:
+        for kind, count in tokens_in(usage).items():
+            if count and kind != "reasoning":
+                _series(self._overhead, model, purpose, kind).inc(count)
 
     def exposition(self, upstreams_up: Mapping[str, bool]) -> bytes:
         """`upstreams_up` is what this worker has just found out, so it is not summed over the workers."""
@@ -123,13 +164,21 @@ class Metrics:
             multiprocess.MultiProcessCollector(registry)  # type: ignore[no-untyped-call]
         return generate_latest(registry) + generate_latest(_UpstreamsUp(upstreams_up))
 
-    def _model_label(self, record: Record) -> str:
+    def model_label(self, record: Record) -> str:
         """A model earns a label by being served. Some backends serve any name, so there is a limit too."""
-        model = record.model or ""
-        served = record.status in ("completed", "incomplete") or (
+        if (model := record.model or "") in self._models:
+            return model
+        is_served = record.status in ("completed", "incomplete") or (
             record.is_unenforced and record.http_status == 200
         )
-        if served and len(self._models) < MOST_MODEL_LABELS and len(model) <= _LONGEST_MODEL_LABEL:
+        return self._label(model, is_served=is_served or bool(model and record.spends))
+
+    def keep_labels(self, models: Iterable[str]) -> None:
+        """Count the labels of the worker that this one replaces against the limit."""
+        self._models.update(models)
+
+    def _label(self, model: str, *, is_served: bool) -> str:
+        if is_served and len(self._models) < MOST_MODEL_LABELS and len(model) <= _LONGEST_MODEL_LABEL:
             self._models.add(model)
         return model if model in self._models else "other"
 

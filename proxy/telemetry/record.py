@@ -1,13 +1,17 @@
 """What is known about one request, for its log line and its metrics."""
 
 import time
-from dataclasses import dataclass, field
+from collections import Counter
+from dataclasses import dataclass, field, replace
 from typing import TYPE_CHECKING
 
+from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.core.events import Outcome
 from proxy.core.fields import count_at
 from proxy.reasoning.counting.usage import CACHED_TOKENS, REASONING_TOKENS
+from proxy.reasoning.spend import Spend
+from proxy.reasoning.watching.observer import WouldCut
 
 if TYPE_CHECKING:
     from proxy.telemetry.spans import RequestSpan
@@ -20,6 +24,10 @@ _TOKEN_PATHS = {
     "cached": CACHED_TOKENS,
     "reasoning": REASONING_TOKENS,
 }
+
+
+def tokens_in(usage: Json) -> dict[str, int]:
+    return {kind: n for kind, path in _TOKEN_PATHS.items() if (n := count_at(usage, path)) is not None}
 
 
 @dataclass(slots=True)
@@ -43,6 +51,9 @@ class Record:
     span: "RequestSpan | None" = None
     dropped_tools: list[str] | None = None
     is_unenforced: bool = False  # it had a budget, and was relayed all the same
+    asks_to_generate: bool = False
+    spends: list[Spend] = field(default_factory=list)  # of each generation, however it ended
+    cut_pauses: tuple[float, ...] = ()  # the seconds from each cut to its answer
 
     @property
     def generations(self) -> list[Outcome]:
@@ -86,7 +97,17 @@ class Record:
         self.first_token_at = self.first_token_at or time.perf_counter()
 
     def tokens(self) -> dict[str, int]:
-        usage = self.outcome.usage if self.outcome else None
-        if not usage:
-            return {}
-        return {kind: n for kind, path in _TOKEN_PATHS.items() if (n := count_at(usage, path)) is not None}
+        """All that backends spent on it, which can be more than its client was shown."""
+        if len(self.spends) == 1:
+            return tokens_in(self.spends[0].usage)
+        total: Counter[str] = Counter()
+        for spend in self.spends:
+            total.update(tokens_in(spend.usage))
+        return dict(total)
+
+    @property
+    def would_cut(self) -> WouldCut | None:
+        """For a batch: the earliest cut, with what all of them would have saved."""
+        if not (cuts := [spend.would_cut for spend in self.spends if spend.would_cut]):
+            return None
+        return replace(min(cuts, key=lambda cut: cut.at), saved=sum(cut.saved for cut in cuts))

@@ -2,17 +2,20 @@
 
 import asyncio
 import time
+from collections.abc import Callable
 
 from proxy.telemetry.logs import log_request
 from proxy.telemetry.metrics import Metrics
 from proxy.telemetry.record import Record
+from proxy.telemetry.totals import Totals
 
 _DELAY_S = 0.1
 
 
 class Reporter:
-    def __init__(self, metrics: Metrics) -> None:
-        self._metrics = metrics
+    def __init__(self, metrics: Metrics, totals: Totals, charge: Callable[[str, int], None]) -> None:
+        """`charge` is told of the reasoning tokens that each named key spends."""
+        self._metrics, self._totals, self._charge = metrics, totals, charge
         self._finished: list[tuple[Record, float]] = []
 
     def report(self, record: Record) -> None:
@@ -23,7 +26,12 @@ class Reporter:
     def flush(self) -> None:
         finished, self._finished = self._finished, []
         for record, ended in finished:
-            log_request(record, ended)
-            self._metrics.observe(record, ended)
+            tokens, model = record.tokens(), self._metrics.model_label(record)
+            log_request(record, ended, tokens)
+            self._metrics.observe(record, ended, model, tokens)
+            if tokens or record.asks_to_generate:
+                self._totals.count(record, model, tokens)
+            if record.key and (reasoning := tokens.get("reasoning")):
+                self._charge(record.key, reasoning)
             if record.span:
                 record.span.end(record, ended)

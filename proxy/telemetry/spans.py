@@ -121,6 +121,7 @@ def _results(record: Record) -> dict[str, object]:
     }
     if outcome := record.outcome:
         results |= {"thinkgate.budget": outcome.budget, "thinkgate.budget_outcome": outcome.budget_outcome}
+        results["thinkgate.budget_lowered"] = outcome.budget_lowered
         if outcome.cut:
             results |= {"thinkgate.cut.by": outcome.cut.by, "thinkgate.cut.reason": outcome.cut.reason}
         if outcome.sure:

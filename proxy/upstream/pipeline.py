@@ -1,6 +1,7 @@
 """The one way through: a chat request goes to a backend, and its reply comes back through a writer."""
 
 import time
+from typing import Protocol
 
 from proxy.core.codec import Json
 from proxy.core.events import Outcome, Writer
@@ -11,12 +12,23 @@ from proxy.reasoning.drive import drive
 from proxy.reasoning.generation import Generation
 from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.reasoning.planning.plan import Plan, make_plan, native_plan
+from proxy.reasoning.spend import spend_of
 from proxy.upstream.http.pump import Outlet
 from proxy.upstream.http.response import NO_OUTLET
 from proxy.upstream.link import BackendLink
 from proxy.upstream.routing import Upstream
 from proxy.upstream.sender import Caller, Sender
 from proxy.upstream.thinking_clock import ThinkingClock
+
+
+class Places(Protocol):
+    """Where a request's generations are counted while they run. Only a batch has several at once."""
+
+    def try_start(self, generation: Generation) -> bool: ...
+
+    async def until_one_ends(self) -> None: ...
+
+    def end(self, generation: Generation) -> None: ...
 
 
 class Pipeline:
@@ -31,6 +43,7 @@ class Pipeline:
         translated: bool = False,
     ) -> None:
         self.translated = translated
+        self.places: Places | None = None
         self.upstream, self.dialect, self.caller, self.policy = upstream, dialect, caller, policy
 
     @classmethod
@@ -73,12 +86,21 @@ class Pipeline:
         upstream, caller, plan = self.upstream, self.caller, self.plan(request)
         most = upstream.backend.settings.max_event_bytes
         clock = time.monotonic
-        if plan.time_limit:
+        if plan.time_limit or (plan.observed and plan.observed.time_limit):
             outlet = timed = ThinkingClock(outlet)
             clock = timed.now
         generation = Generation(plan, writer, most, upstream.counter.count_chunk, caller.charges, clock)
-        with upstream.traffic:
-            outcome = await drive(generation, BackendLink(upstream, caller, plan, outlet, raw))
+        places, outcome = self.places, None
+        while places and not places.try_start(generation):
+            await places.until_one_ends()
+        try:
+            with upstream.traffic:
+                outcome = await drive(generation, BackendLink(upstream, caller, plan, outlet, raw))
+        finally:
+            if places:
+                places.end(generation)
+            if spend := spend_of(generation, outcome):
+                caller.record.spends.append(spend)
         if outcome.upstream_id or not outcome.ending.error:
             self.learn(CHAT_PATH, plan, generation.plan)
         return outcome

@@ -13,6 +13,7 @@ from proxy.reasoning.counting.usage import REASONING_TOKENS, ReasoningCount, acr
 from proxy.reasoning.estimate import prompt_tokens, text_tokens
 from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.reading.ending import has_finished
+from proxy.reasoning.watching.observer import WouldCut
 from proxy.reasoning.watching.watch import Watch
 
 _Counted = tuple[Json | None, int, CountSource | None]  # a usage, its reasoning tokens, and their source
@@ -72,6 +73,20 @@ class Account:
             cut=cut,
             sure=self._sure_report(),
             is_unanswered=self._is_unanswered(),
+            budget_lowered=self._plan.budget_lowered,
+        )
+
+    def would_cut(self, reasoning_tokens: int) -> WouldCut | None:
+        """Under `observe`, what the operator's budgets and rules would have done."""
+        if not (observer := self._watch.observer):
+            return None
+        if not self._last.reader.streamed:
+            observer.read_whole(self._last.reader.reasoning)
+        chars = [choice.thought.chars for call in self._calls for choice in call.reader.choices.values()]
+        return observer.would_cut(
+            reasoning_tokens,
+            chars if self._plan.choices > 1 else [sum(chars)],
+            needs_rescue=self._ending.status == "completed" and self._is_unanswered(),
         )
 
     def _lost_usage_by_streaming(self) -> bool:

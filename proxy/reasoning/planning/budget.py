@@ -2,11 +2,12 @@
 
 import math
 import re
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Self
 
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
+from proxy.core.events import WhyLowered
 from proxy.core.fields import get
 from proxy.reasoning.planning.options import LARGEST_BUDGET, STANDARD_EFFORTS, BudgetOptions, auto_in
 from proxy.reasoning.planning.switches import asks_to_think
@@ -28,6 +29,11 @@ SPELLINGS = (
 )
 BUDGET_KEYS = frozenset(path.partition(".")[0] for path in SPELLINGS)
 _CONTAINERS = [path.partition(".")[0] for path in SPELLINGS if "." in path]
+# The operator's budgets and rules, which `observe` works out and does not apply.
+_OBSERVED = (
+    *("default_budget", "effort_budgets", "max_budget", "answer_reserve", "ensure_answer"),
+    *("stop_when_sure", "break_loops", "max_thinking_seconds", "has_quota"),
+)
 
 
 @dataclass(frozen=True, slots=True)
@@ -41,12 +47,22 @@ class Chosen:
 
 
 @dataclass(frozen=True, slots=True)
+class Ceiling:
+    """A maximum that clamps, and that holds only while a server is busy or a quota is spent."""
+
+    tokens: int
+    why: WhyLowered
+    is_off: bool
+
+
+@dataclass(frozen=True, slots=True)
 class Budget:
     """What is decided for one request."""
 
     tokens: int | None  # None for unlimited
     room: int | None = None  # any more reasoning would take the part of the cap that is kept for the answer
     thinking: bool | None = None  # whether to switch it on or off; None leaves it as the server has it
+    lowered: WhyLowered | None = None
 
 
 class BudgetPolicy(BudgetOptions):
@@ -54,23 +70,29 @@ class BudgetPolicy(BudgetOptions):
 
     chosen: Chosen | None = None  # in the header, or in the model's name
     thinking: bool | None = None  # on or off, where the client's protocol says so in a way of its own
+    has_quota: bool = False
+    ceiling: Ceiling | None = None
+    observed: "BudgetPolicy | None" = None  # under `observe`, the policy that would have applied
 
     @classmethod
-    def of(cls, upstream: BudgetOptions, *layers: BudgetOptions) -> "BudgetPolicy":
+    def of(cls, upstream: BudgetOptions, *layers: BudgetOptions, has_quota: bool = False) -> "BudgetPolicy":
         """Each layer overrides the ones before it, except that the least maximum holds."""
         values = {name: getattr(upstream, name) for name in BudgetOptions.model_fields}
         for layer in layers:
             values |= {name: getattr(layer, name) for name in values.keys() & layer.model_fields_set}
         maxima = [each.max_budget for each in (upstream, *layers) if each.max_budget is not None]
-        values["max_budget"] = min(maxima, default=None)
-        return cls.model_construct(**values)
+        values |= {"max_budget": min(maxima, default=None), "has_quota": has_quota}
+        if not values["observe"]:
+            return cls.model_construct(**values)
+        applied = {name: value for name, value in values.items() if name not in _OBSERVED}
+        values["clamp_budget"] = True  # nothing is refused for an observed maximum
+        return cls.model_construct(**applied, observed=cls.model_construct(**values))
 
     @property
     def has_rules(self) -> bool:
         """Whether something other than a budget may cut a reply."""
-        return bool(
-            self.break_loops or self.max_thinking_seconds or self.ensure_answer or self.stop_when_sure
-        )
+        rules = (self.break_loops, self.max_thinking_seconds, self.ensure_answer, self.stop_when_sure)
+        return self.has_quota or any(rules)
 
     @property
     def default(self) -> Chosen | None:
@@ -83,7 +105,7 @@ class BudgetPolicy(BudgetOptions):
 
     def sets_budget(self, effort: str = "", *, has_cap: bool = False) -> bool:
         """Whether the header, the suffix or the settings give a request a budget."""
-        if self.max_budget is not None or (has_cap and self.answer_reserve):
+        if self.max_budget is not None or self.ceiling or (has_cap and self.answer_reserve):
             return True
         chosen = self.chosen or self.for_effort(effort) or self.default
         return chosen is not None and chosen.tokens != UNLIMITED
@@ -95,6 +117,29 @@ class BudgetPolicy(BudgetOptions):
 
     def choosing(self, value: str, source: str) -> Self:
         """The same policy, with the budget that a header or a suffix names. Raises a 400 for a bad one."""
+        if not self.observed:
+            return self._choosing(value, source)
+        observed = self.observed.choosing(value, source)
+        # An effort that only the operator's table has is still a budget that the request names.
+        is_operators_word = not self._word(value, source) and not value.strip().isdecimal()
+        if is_operators_word and observed.chosen is not self.observed.chosen:
+            applied = self.model_copy(update={"chosen": observed.chosen})
+        else:
+            applied = self._choosing(value, source)
+        return applied.model_copy(update={"observed": observed})
+
+    def lowered_to(self, value: str, why: WhyLowered) -> Self:
+        """The same policy under a ceiling, spelt as a suffix spells a budget. The lowest one holds."""
+        if self.observed:
+            return self.model_copy(update={"observed": self.observed.lowered_to(value, why)})
+        asked = self.model_copy(update={"chosen": None}).choosing(value, why)
+        if (most := asked.chosen) is None:
+            return self.model_copy(update={"stop_when_sure": asked.stop_when_sure})
+        if most.tokens == UNLIMITED or (self.ceiling and self.ceiling.tokens < most.tokens):
+            return self
+        return self.model_copy(update={"ceiling": Ceiling(most.tokens, why, most.is_off)})
+
+    def _choosing(self, value: str, source: str) -> Self:
         if re.fullmatch(r"[0-9]{1,10}", value.strip()) and int(value) <= LARGEST_BUDGET:
             return self.model_copy(update={"chosen": Chosen(int(value), source, is_number=True)})
         if chosen := self._word(value, source):
@@ -134,11 +179,22 @@ def decide_budget(body: Json, policy: BudgetPolicy, cap: int | None) -> Budget:
             raise bad_request(f"{asked}, but the most allowed here is {policy.max_budget}.", chosen.source)
         tokens, is_clients_number = policy.max_budget, False
 
+    is_off = bool(chosen and chosen.is_off)
+    usual = _within_cap(tokens, policy, cap, False if is_off else thinking, is_clients_number)
+    if (ceiling := policy.ceiling) is None or (tokens is not None and tokens <= ceiling.tokens):
+        return usual
+    lowered = _within_cap(ceiling.tokens, policy, cap, False if ceiling.is_off else usual.thinking, False)
+    return usual if lowered.tokens == usual.tokens else replace(lowered, lowered=ceiling.why)
+
+
+def _within_cap(
+    tokens: int | None, policy: BudgetPolicy, cap: int | None, thinking: bool | None, is_clients_number: bool
+) -> Budget:
     # A client that gives a number beside its cap has made room for the answer itself.
     keeps_a_quarter = policy.ensure_answer or (tokens is not None and not is_clients_number)
     if (room := _room_to_think(policy, cap, keeps_a_quarter)) is not None:
         tokens = room if tokens is None else min(tokens, room)
-    return Budget(tokens, room, False if chosen and chosen.is_off else thinking)
+    return Budget(tokens, room, thinking)
 
 
 def _choice(body: Json, policy: BudgetPolicy, thinking: bool | None) -> Chosen | None:

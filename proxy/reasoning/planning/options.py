@@ -69,6 +69,7 @@ def _effort_table(value: Any) -> Any:
 
 
 Tokens = Annotated[int, Field(ge=0, le=LARGEST_BUDGET), BeforeValidator(_not_boolean)]
+BudgetWord = Annotated[int | str, BeforeValidator(_number_or_word)]
 Seconds = Annotated[float, Field(gt=0, allow_inf_nan=False)]
 AnyCase = BeforeValidator(lambda name: name.lower() if isinstance(name, str) else name)
 Tag = Annotated[str, Field(pattern=r"^\S", max_length=100)]
@@ -90,6 +91,7 @@ class BudgetOptions(BaseModel):
     sure_cue: Annotated[str, Field(pattern=r"\S")] = "\n**Final Answer**\n\\boxed"
     break_loops: bool = False
     max_thinking_seconds: Annotated[Seconds | None, BeforeValidator(_not_boolean)] = None
+    observe: bool = False
     enforce: bool = True
     slack_tokens: Tokens = 8
     slack_ratio: Annotated[float, Field(ge=0, le=100)] = 0.1

@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_request
-from proxy.core.events import WhySkipped
+from proxy.core.events import WhyLowered, WhySkipped
 from proxy.core.fields import count_at, drop, get, put
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.hindrances import BLINDING_OPTIONS
@@ -19,6 +19,16 @@ from proxy.reasoning.planning.switches import is_thinking_off
 _UNCUTTABLE_OPTIONS = ("use_beam_search", "echo", "audio", "continue_final_message")
 # Servers differ on whether the tags and the newline after the first one count against a budget.
 _BUDGET_MARGIN = 2
+
+
+@dataclass(frozen=True, slots=True)
+class Observed:
+    """What `observe` only reports: the limits that would have applied, where they go beyond those that do."""
+
+    budget: int | None
+    time_limit: float | None
+    breaks_loops: bool
+    rescues: bool
 
 
 @dataclass(slots=True)
@@ -39,6 +49,8 @@ class Plan:
     time_limit: float | None = None
     sure_skipped: WhySkipped | None = None  # why `stop_when_sure` cannot apply, though it is on
     cut_after: int | None = None  # the reasoning tokens past which the budget cuts; None where it cannot
+    budget_lowered: WhyLowered | None = None
+    observed: Observed | None = None
 
     @property
     def model(self) -> str:
@@ -151,7 +163,22 @@ def make_plan(
         plan.add("stream")  # its usage will not say how long the reasoning was, but its chunks will
     if body.get("stream"):
         plan.add("stream_options.include_usage")
+    if policy.observed:
+        plan.observed = _observed(plan, policy.observed, time_limit)
     return plan
+
+
+def _observed(plan: Plan, policy: BudgetPolicy, applied_time_limit: float | None) -> Observed:
+    if policy.thinking != plan.policy.thinking:
+        policy = policy.model_copy(update={"thinking": plan.policy.thinking})
+    budget = decide_budget(plan.request, policy, plan.cap).tokens
+    time_limit = resolve_time_limit(plan.request, policy)
+    return Observed(
+        budget if plan.budget is None or (budget is not None and budget < plan.budget) else None,
+        None if time_limit == applied_time_limit else time_limit,
+        policy.break_loops,
+        policy.ensure_answer,
+    )
 
 
 def _in_dialect(
@@ -161,7 +188,9 @@ def _in_dialect(
     body, fields = respell(request, dialect, None if would_undo_off else budget.tokens, cap, refused)
     switch = fit_switch(body, dialect, budget.thinking, refused)
     guesses = [*fit_effort(body, dialect, policy.effort_budgets.keys(), refused), *switch]
-    return Plan(request, body, dialect, policy, cap, budget.tokens, refused, list(fields), fields, guesses)
+    plan = Plan(request, body, dialect, policy, cap, budget.tokens, refused, list(fields), fields, guesses)
+    plan.budget_lowered = budget.lowered
+    return plan
 
 
 def _has_room_for_closing_line(plan: Plan, budget: Budget) -> bool:

@@ -84,4 +84,5 @@ class TimeRule:
         return Decision(self.reason) if self._clock() >= self._deadline else None
 
     def narrow(self, allowance: Allowance, thought: Thought, count: int | None) -> None:
-        allowance.until = self._deadline or 0.0
+        if self._deadline is not None:
+            allowance.until = min(self._deadline, allowance.until or self._deadline)

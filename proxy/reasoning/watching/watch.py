@@ -8,6 +8,7 @@ from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.reading.choice import MOST_KEPT
 from proxy.reasoning.watching.loops import LoopRule
 from proxy.reasoning.watching.meter import Meter
+from proxy.reasoning.watching.observer import Observer
 from proxy.reasoning.watching.repeats import Allowance
 from proxy.reasoning.watching.rules import BudgetRule, Decision, Rule, Thought, TimeRule
 from proxy.reasoning.watching.sure import SureRule
@@ -18,6 +19,9 @@ class Watch:
         self._plan = plan
         self.sure = SureRule(plan.policy) if plan.peeks else None
         self._first_rules = _rules_for(plan, clock) + ([self.sure] if self.sure else [])
+        self.observer = plan.observed and Observer(plan.observed, clock, plan.choices)
+        if self.observer:
+            self._first_rules[:0] = self.observer.rules
         self.rules = self._first_rules  # the watch is over when there are none
         self._is_after_cut = False
         self.thought = Thought()
@@ -88,9 +92,8 @@ class Watch:
     def _note_answer(self, delta: Delta) -> None:
         if self.sure:
             self.sure.drop_peek()
-        if self.thought.pieces and not (
-            self.answer_began or self._is_after_cut or delta.finish or delta.reasoning
-        ):
+        is_first_answer = not (self.answer_began or self._is_after_cut or delta.finish or delta.reasoning)
+        if is_first_answer and self.thought.pieces and self._plan.is_watched:
             reasoning = "".join(self.thought.pieces)
             self.backend_cut = self.backend_just_cut = self._plan.ends_at_budget(
                 reasoning, self.thought.tokens

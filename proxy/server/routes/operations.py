@@ -19,7 +19,7 @@ async def healthz(turn: HttpTurn) -> None:
 async def readyz(turn: HttpTurn) -> None:
     if turn.gateway.drain.begun:
         raise shutting_down()
-    with _router_of(turn) as router:
+    with router_of(turn) as router:
         if not await router.any_ready():
             raise ApiError(503, "No upstream answers.")
     turn.json({"status": "ready"})
@@ -28,7 +28,7 @@ async def readyz(turn: HttpTurn) -> None:
 async def scrape(turn: HttpTurn) -> None:
     if not turn.snapshot.keys.opens_metrics(credentials(turn.client_headers)):
         raise turn.wrong_key()
-    with _router_of(turn) as router:
+    with router_of(turn) as router:
         upstreams_up = await _upstreams_up(router)
     turn.gateway.reporter.flush()
     turn.whole(turn.gateway.metrics.exposition(upstreams_up), metrics.CONTENT_TYPE)
@@ -44,7 +44,7 @@ async def _upstreams_up(router: Router) -> dict[str, bool]:
 
 
 @contextlib.contextmanager
-def _router_of(turn: HttpTurn) -> Iterator[Router]:
+def router_of(turn: HttpTurn) -> Iterator[Router]:
     """A reload does not close the router's connections during this block."""
     turn.snapshot.enter()
     try:

@@ -1,15 +1,18 @@
 """The routes that thinkgate passes on untouched, but for the name of the model."""
 
+import math
 import re
 from fnmatch import fnmatchcase
 from urllib.parse import quote, unquote
 
-from proxy.core.codec import Json, dumps_for_backend
+from proxy.core.codec import Json, dumps_for_backend, object_in
 from proxy.core.errors import ApiError, model_not_found
 from proxy.reasoning.planning.budget import SUFFIX, BudgetPolicy, has_budget
+from proxy.reasoning.spend import Spend
 from proxy.server.headers import BUDGET
 from proxy.server.http.body import body_pieces
 from proxy.server.http.turn import HttpTurn
+from proxy.server.routes.relayed_usage import UsageFinder, accept_only_readable
 from proxy.server.snapshot import Target
 from proxy.upstream.http.pool import Body
 from proxy.upstream.http.response import BackendResponse
@@ -18,23 +21,52 @@ from proxy.upstream.routing import Upstream
 # A backend may resolve these to a path that is not on the list.
 _ROUNDABOUT = re.compile(r"(^|/)\.\.?(/|;|$)|//|\\|%2e|%2f|%5c|[\x00-\x1f]", re.IGNORECASE)
 # Relaying another spelling of thinkgate's own routes would be a way around the budget.
-_OWN_ROUTES = re.compile(r"/v1/(chat/completions(/batch)?|responses(/compact)?|messages)")
+_OWN_ROUTES = re.compile(
+    r"/v1/(chat/completions(/batch)?|responses(/compact)?|messages)|/api/(chat|generate)"
+)
 # The routes that are known to generate no text, which alone stay open under a strict budget.
 _GENERATES_NOTHING = re.compile(
     r"(/v[12])?/(embeddings|rerank|score|classify|moderations|tokenize|detokenize|messages/count_tokens"
     r"|responses/input_tokens|audio/(speech|transcriptions|translations)|images/\w+)"
 )
+# Those that are known to generate text, in any spelling. An upload or a download takes no place.
+_GENERATES_TEXT = re.compile("completion|generate|chat|infill|invocations|messages|responses", re.IGNORECASE)
 _ONE_MODEL = "/v1/models/"
 # A JSON body up to this size is read even with one upstream, since its model may have a suffix.
 _READ_ANYWAY_BYTES = 1024 * 1024
 _MAY_NAME_A_BUDGET = re.compile(rb'@think-|"(?:max_)?thinking|"reasoning|"max_tokens')
+_MODEL = re.compile(rb'"model"\s*:\s*"([^"]{1,200})"')
+_LAST_EVENTS = (b"data: [DONE]\n\n", b'"message_stop"}\n\n')
 
 
 class _Untouched:
+    """Passes a reply's bytes on as they are, and looks in them for what a POST has spent."""
+
     stopped = False
 
+    def __init__(self, turn: HttpTurn, reply: BackendResponse) -> None:
+        self._turn = turn
+        # The usage in a stored response that a GET fetches was counted when that was made.
+        is_spent = turn.request.method == "POST" and 200 <= reply.status < 300
+        self._finder = UsageFinder(reply.headers.get("Content-Encoding", "")) if is_spent else None
+        length = reply.headers.get("Content-Length", "")
+        self._unread = int(length) if length.isdecimal() else math.inf
+        self.is_whole = False
+
     def feed(self, data: bytes) -> bytes:
+        if self._finder:
+            self._finder.feed(data)
+        self._unread -= len(data)
+        if self._unread <= 0 or data.endswith(_LAST_EVENTS):  # a client may stop reading at these
+            self.is_whole = True
+            self._turn.leave_place()
         return data
+
+    def note_spend(self, model: str | None) -> None:
+        record = self._turn.record
+        if usage := self._finder and self._finder.usage():
+            record.spends.append(Spend(usage, is_estimated=not self.is_whole))
+            record.model = record.model or model
 
 
 async def relay(turn: HttpTurn) -> None:
@@ -76,7 +108,7 @@ async def relay_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes
     """`raw` is the body as it came, and `body` is its JSON, if they have been read."""
     with target.upstream.traffic, await send_addressed(turn, target, body, raw) as reply:
         note_lost_budget(turn, target, body)
-        await pass_on(turn, reply)
+        await pass_on(turn, reply, target.model or _model_in(raw))
 
 
 def note_lost_budget(turn: HttpTurn, target: Target, body: Json) -> None:
@@ -107,18 +139,29 @@ async def relay_to(
         await pass_on(turn, reply)
 
 
-async def pass_on(turn: HttpTurn, reply: BackendResponse) -> None:
+async def pass_on(turn: HttpTurn, reply: BackendResponse, model: str | None = None) -> None:
+    """What the reply spends is put down to `model`, if the turn has not named one."""
     turn.adopt_headers(reply.headers, same_body=True)
-    client = turn.stream(reply.status, {})
+    client, passing = turn.stream(reply.status, {}), _Untouched(turn, reply)
     client.write(b"")
+    turn.note_relaying()
     try:
         with turn.gateway.drain.deadline:
-            await reply.pump(_Untouched(), client, turn.settings.idle_timeout)
+            await reply.pump(passing, client, turn.settings.idle_timeout)
+        passing.is_whole = True
     except ApiError as error:
-        # In a format that is not ours, a broken connection is the only way to say "incomplete".
         turn.record.error = error.bare()
-        return await client.break_off()
-    return await client.finish(b"")
+    finally:
+        turn.leave_place()
+        passing.note_spend(model)
+    # In a format that is not ours, a broken connection is the only way to say "incomplete".
+    await (client.break_off() if turn.record.error else client.finish(b""))
+
+
+def _model_in(raw: bytes | None) -> str | None:
+    """The model that a body names, found without parsing all of it."""
+    found = _MODEL.search(raw or b"", 0, _READ_ANYWAY_BYTES)
+    return (object_in(b"{%b}" % found[0]) or {}).get("model") if found else None
 
 
 async def _send(
@@ -134,7 +177,11 @@ async def _send(
     body: Body = raw
     if raw is None and request.body_exists:
         body = await turn.read_encoded() if request.content.is_eof() else body_pieces(request, turn.settings)
-    headers = turn.backend_headers(same_body=True)
+    if _GENERATES_TEXT.search(request.path) and may_generate(turn):
+        turn.take_place(upstream)
+    headers = turn.headers_for(upstream, same_body=True)
+    if request.method == "POST":
+        accept_only_readable(headers)
     if is_edited:
         for name in ("Content-Length", "Content-Encoding"):
             headers.popall(name, None)

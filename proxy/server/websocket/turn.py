@@ -65,6 +65,7 @@ class SocketTurn(Turn):
 
     async def refuse(self, error: ApiError) -> None:
         self.record.error = error
+        self.leave_place()
         event = {"type": "error", "status": error.status, **error.envelope()}
         if error.retry_after:
             event["headers"] = {"retry-after": error.retry_after}
@@ -79,7 +80,7 @@ class SocketTurn(Turn):
         if target.upstream.backend.options.responses == "relay" and not target.policy.strict_budget:
             reason = "This model's upstream has `responses: relay`, which a WebSocket cannot serve: use POST."
             raise bad_request(reason, "model", "unsupported_protocol")
-        pipeline = await self.pipeline(target, translated=True)
+        pipeline = await self.pipeline(target, translated=True, generates=not is_warm_up)
         question = await read_question(self, pipeline, target.addressed(body), fields, self._unstored)
         check_results_have_calls(question.history, question.items)
         await Responder(
