@@ -167,5 +167,7 @@ class SqliteStore:
         db.execute("PRAGMA journal_mode = WAL")
         # A commit then survives the death of the process, though not always that of the machine.
         db.execute("PRAGMA synchronous = NORMAL")
-        db.execute("PRAGMA temp_store = MEMORY")  # a container may have no temporary folder
+        # A delete copies what it removes to a temporary file, and a container may have no folder for those.
+        folder = str(self._path.parent.resolve()).replace("'", "''")
+        db.execute(f"PRAGMA temp_store_directory = '{folder}'")
         db.execute("PRAGMA secure_delete = ON")
