@@ -7,7 +7,7 @@ from aiohttp import web
 
 from proxy.server.gateway import Gateway
 from proxy.server.http.gate import gated, operational
-from proxy.server.routes import chat, messages, models, operations, relay
+from proxy.server.routes import chat, messages, models, operations, relay, status
 from proxy.server.routes.responses import endpoints as responses
 from proxy.server.websocket.upgrade import upgrading
 
@@ -33,6 +33,7 @@ def create_app(gateway: Gateway) -> web.Application:
             web.get("/healthz", operational(gateway, operations.healthz)),
             web.get("/readyz", operational(gateway, operations.readyz)),
             web.get("/metrics", operational(gateway, operations.scrape)),
+            *status.routes(gateway),
             web.route("*", r"/{rest:[\s\S]*}", gated(gateway, "relay", relay.relay)),
         ]
     )

@@ -29,6 +29,7 @@ class BackendLink(Sender):
     ) -> None:
         super().__init__(upstream, caller, plan.dialect.wire.path, plan, outlet, raw)
         self.peeker = Peeker(upstream.backend, self._headers, plan) if plan.peeks else None
+        self._cut_at = 0.0
         self._raw_wire: Wire | None = None  # set once it is known that a second call must go that way
 
     async def send(self, request: Json) -> None:
@@ -55,6 +56,8 @@ class BackendLink(Sender):
         self._prepare_to_hang_up(generation)
         if failed_form := generation.call.form:
             self._upstream.forms.distrust(Subject.of(plan), failed_form)
+        else:
+            self._cut_at = time.perf_counter()
         with self._caller.deadline:
             forms = await self._forms(generation)
             if forms and not await self._can_keep_format(generation):
@@ -123,6 +126,9 @@ class BackendLink(Sender):
     def _on_first_token(self, generation: Generation) -> None:
         caller, plan = self._caller, generation.plan
         caller.record.note_first_token()
+        if generation.call.form and self._cut_at:
+            caller.record.cut_pauses += (time.perf_counter() - self._cut_at,)
+            self._cut_at = 0.0
         if generation.may_need_cut and not generation.call.form and plan.policy.cuts:
             subject = Subject.of(plan)
             self._upstream.forms.start(subject, plan.dialect, generation.style, self._headers, caller.query)

@@ -24,4 +24,6 @@ def under_policy(translation: Translation, policy: BudgetPolicy) -> tuple[Json, 
     # The effort's budget takes the place of the default, since every other choice outranks it.
     if translation.thinking is not False and (chosen := policy.for_effort(translation.effort or "")):
         changes["default_budget"] = chosen.tokens
+    if policy.observed:
+        changes["observed"] = under_policy(translation, policy.observed)[1]
     return chat, policy.model_copy(update=changes)
