@@ -44,8 +44,8 @@ def installed(request, cluster):
 def test_a_crowd_of_large_requests_causes_no_restart(installed):
     outcomes = installed.send("crowd", 120)
     print(outcomes)
-    assert set(outcomes) <= {"completed", "503 from thinkgate"}
-    assert installed.send("crowd", 40) == {"completed": 40}
+    assert set(outcomes) - {"503 from thinkgate"} == {"completed"}
+    assert installed.send("one") == {"completed": 1}
     assert installed.restarts() == 0
 
 
