@@ -18,6 +18,7 @@ if TYPE_CHECKING:
 
 CLIENT_LEFT = 499
 
+_TOO_MANY_TOKENS = 2**32  # such a count is a backend's bug, and would spend a quota and spoil every total
 _TOKEN_PATHS = {
     "input": "prompt_tokens",
     "output": "completion_tokens",
@@ -27,7 +28,11 @@ _TOKEN_PATHS = {
 
 
 def tokens_in(usage: Json) -> dict[str, int]:
-    return {kind: n for kind, path in _TOKEN_PATHS.items() if (n := count_at(usage, path)) is not None}
+    return {
+        kind: count
+        for kind, path in _TOKEN_PATHS.items()
+        if (count := count_at(usage, path)) is not None and count < _TOO_MANY_TOKENS
+    }
 
 
 @dataclass(slots=True)

@@ -8,9 +8,10 @@ from structlog.typing import EventDict, Processor
 
 from proxy.telemetry.totals import Totals
 
-_LONGEST_NAME = 40
+_COLUMNS = 120
+_LONGEST_NAME = 48
 _MOST_ROWS = 20
-_GREEN, _YELLOW, _RED, _FAINT = 32, 33, 31, 2
+_PLAIN, _GREEN, _YELLOW, _RED, _FAINT = 0, 32, 33, 31, 2
 
 
 def in_one_line(usual: Processor) -> Processor:
@@ -27,24 +28,22 @@ def _request_line(event: EventDict) -> str:
     code = event["http_status"]
     colour = _RED if code >= 500 or event.get("status") == "failed" else _YELLOW if code >= 400 else _GREEN
     subject = event.get("model") or f"{event['method']} {event['path']}"
+    usage, about = event.get("usage"), "~" if event.get("usage_estimated") else ""
+    budget = f"/{event['budget']}" if "budget" in event else ""
+    in_and_out = (usage and f"in {usage.get('input', 0)}  out {about}{usage.get('output', 0)}", _PLAIN)
     parts = [
-        _painted(event["timestamp"], _FAINT),
-        _painted(str(code), colour),
-        " ".join(_as_text(name) for name in (event.get("key") and f"{event['key']}:", subject) if name),
-        _tokens(event),
-        _painted(f"{event['duration_ms'] / 1000:.2f}s", _FAINT),
-        _painted(", ".join(_remarks(event)), _YELLOW),
+        (event["timestamp"], _FAINT),
+        (str(code), colour),
+        (": ".join(_as_text(name) for name in (event.get("key"), subject) if name), _PLAIN),
+        (usage and f"reasoning {about}{usage.get('reasoning', 0)}{budget}", _PLAIN),
+        in_and_out,
+        (f"{event['duration_ms'] / 1000:.2f}s", _FAINT),
+        (", ".join(_remarks(event)), _YELLOW),
     ]
+    if len("  ".join(text for text, _ in parts if text)) > _COLUMNS:
+        parts.remove(in_and_out)
     cause = f"\n  {_escaped(event['cause'])}" if "cause" in event else ""
-    return "  ".join(filter(None, parts)) + cause
-
-
-def _tokens(event: EventDict) -> str:
-    if not (usage := event.get("usage")):
-        return ""
-    about = "~" if event.get("usage_estimated") else ""
-    reasoning = f"{about}{usage.get('reasoning', 0)}" + (f"/{event['budget']}" if "budget" in event else "")
-    return f"in {usage.get('input', 0)}  out {about}{usage.get('output', 0)}  reasoning {reasoning}"
+    return "  ".join(_painted(text, colour) for text, colour in parts if text) + cause
 
 
 def _remarks(event: EventDict) -> Iterator[str]:
@@ -92,4 +91,4 @@ def _escaped(text: str) -> str:
 
 
 def _painted(text: str, colour: int) -> str:
-    return f"\x1b[{colour}m{text}\x1b[0m" if text and not os.environ.get("NO_COLOR") else text
+    return f"\x1b[{colour}m{text}\x1b[0m" if colour and not os.environ.get("NO_COLOR") else text

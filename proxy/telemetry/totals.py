@@ -6,9 +6,7 @@ from collections.abc import Mapping
 from dataclasses import asdict, dataclass
 
 from proxy.core.codec import Json
-from proxy.core.fields import count_at
-from proxy.reasoning.counting.usage import REASONING_TOKENS
-from proxy.telemetry.record import Record
+from proxy.telemetry.record import Record, tokens_in
 
 WHAT_IF_BUDGETS = tuple(2**power for power in range(7, 16))
 
@@ -74,7 +72,9 @@ class Totals:
                 row.would_cut += 1
                 row.would_save_tokens += spend.would_cut.saved
             if replies := spend.uncut_replies:
-                reasoning = count_at(spend.usage, REASONING_TOKENS) or 0
+                reasoning = (tokens if len(record.spends) == 1 else tokens_in(spend.usage)).get(
+                    "reasoning", 0
+                )
                 self.lengths[model].add(bisect_left(WHAT_IF_BUDGETS, reasoning / replies), replies, reasoning)
 
     def packed(self) -> Json:

@@ -20,7 +20,8 @@ else:
     from backports import zstd
 
 _USAGE = re.compile(rb'"usage"\s{0,16}:\s{0,16}\{')
-_LONGEST_OPENING = 48  # bytes of that pattern, which a read may split
+_OLLAMAS_COUNT = re.compile(rb'"(prompt_)?eval_count":(\d{1,15})[,}]')  # its own API has no such object
+_LONGEST_OPENING = 48  # bytes of those patterns, which a read may split
 _LONGEST_USAGE = 8 * 1024
 _PIECE_BYTES = 64 * 1024
 _MOST_PIECES_IN_A_READ = 1024  # what inflates further than this would hold up every other reply
@@ -104,6 +105,9 @@ class UsageFinder:
 
     def _scan(self, data: bytes) -> None:
         data, at = self._tail + data, 0
+        if b"eval_count" in data:
+            for is_input, count in _OLLAMAS_COUNT.findall(data):
+                self._counts["input" if is_input else "output"] = int(count)
         while found := _USAGE.search(data, at):
             start = found.end() - 1
             text = data[start : start + _LONGEST_USAGE].decode("latin-1")  # a character for each byte
@@ -123,6 +127,6 @@ class UsageFinder:
         self._is_messages = self._is_messages or "input_tokens" in usage
         for kind, names in _NAMES.items():
             for name in names:
-                if (count := count_at(usage, name)) is not None and count < 2**53:
+                if (count := count_at(usage, name)) is not None:
                     self._counts[kind] = count or self._counts.get(kind, 0)
                     break

@@ -35,7 +35,8 @@ class WhatIf:
 
     @property
     def frame(self) -> Frame:
-        return Frame.of_columns([f"{budget:,}" for budget, _, _ in self.columns], 100)
+        names = [f"{budget // 1024}K" if budget >= 1024 else str(budget) for budget, _, _ in self.columns]
+        return Frame.of_columns(names, 100)
 
     @property
     def headline(self) -> tuple[int, float, float] | None:
