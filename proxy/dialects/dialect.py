@@ -95,6 +95,7 @@ class Dialect:
     overriding_switch: str | None = None  # read in place of that one, whenever its container is there
     only_cap_field: str | None = None
     own_cap_field: str | None = None  # outranks the usual names of the cap
+    repeat_penalty_field: str = "repetition_penalty"
     takes_temperature: bool = True
     rejects: tuple[str, ...] = ()
     extensions: frozenset[str] | None = None  # the extra root fields it takes; None if it takes any
@@ -128,6 +129,7 @@ class Dialect:
     # running stream's tokens in its cache.
     peeks: Literal["beside", "between"] | None = None
 
+    has_ollama_api: bool = False  # so a request in that API need not be translated
     relays_responses: bool = False  # its own Responses API is better than a translation
     closes_after_stream: bool = False
     new_request_interrupts: bool = False  # any request at all ends the reply that is running

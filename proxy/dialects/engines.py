@@ -74,6 +74,7 @@ ENGINES = (
         budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
         closing_line_field="reasoning_budget_message",
         own_cap_field="n_predict",
+        repeat_penalty_field="repeat_penalty",
         history_fields=("reasoning_content",),
         tokenize=TokenizeRoute("/tokenize", "content", (("add_special", False),)),
         running_count=RunningCount(
@@ -104,6 +105,7 @@ ENGINES = (
         raw_wire=RAW_WIRE,
         loaded_models_route="/api/ps",
         unload_route="/api/generate",
+        has_ollama_api=True,
     ),
     _engine(
         "trtllm",
@@ -124,6 +126,7 @@ ENGINES = (
         budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
         closing_line_field="reasoning_budget_message",
         own_cap_field="n_predict",
+        repeat_penalty_field="repeat_penalty",
         continues_with_thinking_on=True,
         notices_hang_up_within=1.1,
     ),
@@ -133,12 +136,18 @@ ENGINES = (
         tokenize=TokenizeRoute("/api/extra/tokencount", "prompt", (("special", False),), names_model=False),
         continues_inline=True,
     ),
-    _engine("lmstudio", owned_by="organization_owner", thinking_switch="reasoning_effort"),
+    _engine(
+        "lmstudio",
+        owned_by="organization_owner",
+        thinking_switch="reasoning_effort",
+        repeat_penalty_field="repeat_penalty",
+    ),
     _engine("lmdeploy", owned_by="lmdeploy", continues_inline=True),
     _engine("mlx-lm", can_continue=False),
     _engine(
         "llama-cpp-python",
         owned_by="me",
+        repeat_penalty_field="repeat_penalty",
         can_continue=False,
         streams_lack_usage=True,
         new_request_interrupts=True,

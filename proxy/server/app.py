@@ -8,6 +8,7 @@ from aiohttp import web
 from proxy.server.gateway import Gateway
 from proxy.server.http.gate import gated, operational
 from proxy.server.routes import chat, messages, models, operations, relay, status
+from proxy.server.routes.ollama import endpoints as ollama
 from proxy.server.routes.responses import endpoints as responses
 from proxy.server.websocket.upgrade import upgrading
 
@@ -29,6 +30,7 @@ def create_app(gateway: Gateway) -> web.Application:
             *responses.routes(gateway),
             web.get("/v1/responses", upgrading(gateway)),
             *messages.routes(gateway),
+            *ollama.routes(gateway),
             web.get("/v1/models", gated(gateway, "models", models.list_models)),
             web.get("/healthz", operational(gateway, operations.healthz)),
             web.get("/readyz", operational(gateway, operations.readyz)),

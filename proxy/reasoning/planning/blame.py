@@ -25,7 +25,8 @@ class Guess:
     @classmethod
     def effort(cls, effort: str) -> Self:
         """The effort is passed on, though a budget or a switch already says the same."""
-        return cls(f"effort {effort}", "effort", may_crash_the_template=True)
+        words = "effort|think value|support thinking"  # the last two are Ollama's
+        return cls(f"effort {effort}", words, may_crash_the_template=True)
 
     @classmethod
     def switch(cls, *, on: bool) -> Self:

@@ -1,0 +1,25 @@
+"""The calls behind the routes that generate no text."""
+
+from functools import partial
+
+from proxy.core.codec import Json
+from proxy.dialects.dialect import Dialect
+from proxy.server.turn import Turn
+from proxy.upstream.routing import Upstream
+
+
+async def dialect_of(turn: Turn, upstream: Upstream) -> Dialect:
+    with turn.deadline:
+        return await upstream.dialect(turn.backend_headers())
+
+
+async def ask(turn: Turn, upstream: Upstream, path: str, body: Json | None = None) -> bytes:
+    """The whole reply to a POST, or with no `body` to a GET. A backend's error is raised as an ApiError."""
+    backend, settings, headers = upstream.backend, turn.settings, turn.headers_for(upstream)
+    dialect, method = await dialect_of(turn, upstream), "GET" if body is None else "POST"
+    if span := turn.record.span:
+        span.begin_call(turn.record, dialect, backend.address.origin, headers)  # it ends with the request
+    sending = partial(backend.send, method, path, headers, body, charges=turn.charges)
+    with turn.deadline, upstream.traffic, await sending() as reply:
+        await backend.raise_for_status(reply)
+        return await reply.read(settings.max_body_bytes, settings.idle_timeout, turn.charges.request)
