@@ -63,6 +63,12 @@ groups:
         annotations:
           summary: Responses are not being stored, so previous_response_id will fail for them.
 
+      - alert: ThinkgateCannotReload
+        expr: increase(thinkgate_reloads_total{result="failed"}[30m]) > 0
+        labels: {severity: warning}
+        annotations:
+          summary: A reload failed on {{ $labels.instance }}, which keeps its old settings. The log has the cause.
+
       # Without a scrape, every alert above stays quiet whatever happens.
       - alert: ThinkgateIsNotScraped
         expr: up{job="thinkgate"} == 0

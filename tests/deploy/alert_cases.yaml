@@ -104,6 +104,24 @@ tests:
             exp_annotations:
               summary: Responses are not being stored, so previous_response_id will fail for them.
 
+  - name: a failed reload fires for half an hour, whether or not it is the first
+    interval: 1m
+    input_series:
+      - {series: 'thinkgate_reloads_total{instance="a",result="failed"}', values: 0+0x39 1+0x60}
+      - {series: 'thinkgate_reloads_total{instance="b",result="failed"}', values: 1+0x39 2+0x60}
+      - {series: 'thinkgate_reloads_total{instance="c",result="failed"}', values: 0+0x100}
+      - {series: 'thinkgate_reloads_total{instance="c",result="ok"}', values: 0+1x100}
+    alert_rule_test:
+      - {alertname: ThinkgateCannotReload, eval_time: 38m, exp_alerts: []}
+      - alertname: ThinkgateCannotReload
+        eval_time: 42m
+        exp_alerts:
+          - exp_labels: {severity: warning, instance: a, result: failed}
+            exp_annotations: {summary: "A reload failed on a, which keeps its old settings. The log has the cause."}
+          - exp_labels: {severity: warning, instance: b, result: failed}
+            exp_annotations: {summary: "A reload failed on b, which keeps its old settings. The log has the cause."}
+      - {alertname: ThinkgateCannotReload, eval_time: 75m, exp_alerts: []}
+
   - name: a scrape that keeps failing fires, for thinkgate alone
     interval: 1m
     input_series:

@@ -4,6 +4,7 @@ import asyncio
 import json
 import os
 import re
+import signal
 import subprocess
 import time
 from pathlib import Path
@@ -56,6 +57,7 @@ async def watched(backend, tmp_path):
     config = tmp_path / "config.yaml"
     # A scrape asks the backend, and waiting for that to restart would outlast these quick scrapes.
     settings = {"upstream": backend.url, "restart_grace": 0, "keys": {"search": {"key": CLIENT_KEY}}}
+    settings["aliases"] = {"observed": {"model": "m", "observe": True, "default_budget": 10}}
     config.write_text(yaml.safe_dump(settings))
     environment = os.environ | {"THINKGATE_METRICS_KEY": SCRAPE_KEY}
     store = f"redis://127.0.0.1:{free_port()}"  # nothing listens there, so storing fails
@@ -73,7 +75,11 @@ async def watched(backend, tmp_path):
                     await reply.read()
                     return reply.status
 
-            yield SimpleNamespace(query=query, send=send, session=session)
+            def reload(**changes):
+                config.write_text(yaml.safe_dump(settings | changes))
+                process.send_signal(signal.SIGHUP)
+
+            yield SimpleNamespace(query=query, send=send, session=session, reload=reload)
 
 
 async def repeat(traffic, until_none_of):
@@ -96,6 +102,8 @@ async def test_every_dashboard_query_returns_data(watched):
         assert await watched.send(CHAT, "m", thinking_budget=100) == 200
         assert await watched.send(CHAT, "m", thinking_budget=10) == 200  # this one is cut
         assert await watched.send(CHAT, "silent") == 200
+        assert await watched.send(CHAT, "observed") == 200
+        watched.reload()
         assert await watched.send(RESPONSES, "m") == 200
 
     expressions = [each.replace("$__rate_interval", "1m") for each in QUERIES]
@@ -125,6 +133,7 @@ async def test_refusals_raise_no_alert_and_real_faults_do(watched):
         await watched.send(CHAT, "broken")
         await watched.send(CHAT, "unavailable")
         await watched.send(CHAT, "silent")
+        watched.reload(default_budget="plenty")
         await watched.send(RESPONSES, "m")
 
     # The rules must have run since Prometheus first saw the refusals grow.
@@ -139,6 +148,7 @@ async def test_refusals_raise_no_alert_and_real_faults_do(watched):
         "ThinkgateRefusesRequests",
         "ThinkgateCannotStore",
         "ThinkgateRepliesHaveNoAnswer",
+        "ThinkgateCannotReload",
     ]
     await repeat(faults, lambda: without_data(watched.query, [f"ALERTS{{alertname='{n}'}}" for n in names]))
 
@@ -177,7 +187,7 @@ def test_every_alert_has_a_case_that_fires_and_one_that_does_not():
 
 def test_no_panel_adds_token_types_together():
     """Cached tokens are also input, and reasoning tokens are also output, so a total counts them twice."""
-    token_queries = [each for each in QUERIES if re.search(r"token_usage|tokens_total", each)]
+    token_queries = [each for each in QUERIES if re.search(r"token_usage|(?<!would_save_)tokens_total", each)]
     assert token_queries
     for expression in token_queries:
         selectors = re.findall(r"(?:token_usage|tokens_total)\w*(\{.*?\})?", expression)
