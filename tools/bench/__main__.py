@@ -13,6 +13,7 @@ from pathlib import Path
 import aiohttp
 import uvloop
 
+from tests.support.ollama import API_CHAT
 from tests.support.process import free_port, started, wait_for_port
 from tests.support.wire import CHAT, RESPONSES
 from tools.bench import contestants
@@ -52,6 +53,15 @@ async def side_by_side(name, proxy, loads):
     yield "CPU per 400 kB request (us)", (await loads.per_request(CHAT, 60, turns=200))[0]
 
 
+async def ollama_api(dialect, proxy, loads):
+    """Ollama's API beside chat completions, on one kind of upstream."""
+    for label, path in (("chat", CHAT), ("/api/chat", API_CHAT)):
+        yield (
+            f"CPU per token, {label} with a budget, on {dialect} (us)",
+            await loads.cpu_per_token(path, **BUDGET),
+        )
+
+
 async def features(name, proxy, loads):
     for label, (path, fields) in FEATURES.items():
         yield f"CPU per token: {label} (us)", await loads.cpu_per_token(path, **fields)
@@ -85,20 +95,20 @@ async def growth(name, proxy, loads):
     )
 
 
-async def measure(suite, name, backend_port, core, figures):
-    with contestants.running(name, backend_port, core) as proxy:
+async def measure(suite, name, backend_port, core, figures, dialect=None):
+    with contestants.running(name, backend_port, core, ("--dialect", dialect) if dialect else ()) as proxy:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
         ) as session:
             loads = Loads(session, proxy)
             await loads.wait_until_ready()
-            async for label, value in suite(name, proxy, loads):
+            async for label, value in suite(dialect or name, proxy, loads):
                 print(f"  {name}: {label}: {value:.1f}", file=sys.stderr)
                 figures[label][name].append(value)
 
 
 def main():
-    suites = {suite.__name__: suite for suite in (side_by_side, features, growth)}
+    suites = {suite.__name__: suite for suite in (side_by_side, ollama_api, features, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suite", choices=suites, default="side_by_side")
     parser.add_argument(
@@ -117,8 +127,12 @@ def main():
     with started([sys.executable, "-m", "tools.bench.backend", port]):
         wait_for_port(port)
         for run in range(options.runs):
-            for name in names[::-1] if run % 2 else names:
-                uvloop.run(measure(suites[options.suite], name, port, proxy_core, figures))
+            if options.suite != "ollama_api":
+                for name in names[::-1] if run % 2 else names:
+                    uvloop.run(measure(suites[options.suite], name, port, proxy_core, figures))
+            if options.suite in ("side_by_side", "ollama_api"):
+                for dialect in ("ollama", "vllm"):
+                    uvloop.run(measure(ollama_api, "thinkgate", port, proxy_core, figures, dialect))
 
     medians = {
         label: {n: statistics.median(runs) for n, runs in row.items()} for label, row in figures.items()

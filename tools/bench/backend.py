@@ -3,6 +3,7 @@
 A prompt that holds `tokens=N,ms=M` gets N tokens, one write every M milliseconds as an engine would
 send them. The first half is reasoning. Like vLLM, it puts a running count in every frame when asked to,
 and goes on from an unfinished assistant message. It ignores budgets, and is too busy for probes.
+It also streams Ollama's /api/chat, where every frame has a time of its own.
 """
 
 import asyncio
@@ -14,6 +15,8 @@ from functools import cache
 import orjson
 import uvloop
 from aiohttp import web
+
+from tests.support.ollama import API_CHAT, lines_of
 
 ORDER = re.compile(rb"tokens=(\d+),ms=(\d+)")
 HEAD = {"id": "chatcmpl-0123456789abcdef", "created": 1_800_000_000, "model": "bench"}
@@ -48,6 +51,12 @@ def frames(count, running_usage, continues):
 
 
 @cache
+def lines(count):
+    keys = ["thinking"] * (count // 2) + ["content"] * (count - count // 2)
+    return lines_of([{key: word} for key, word in zip(keys, words(count), strict=True)])
+
+
+@cache
 def whole(count):
     said = words(count)
     message = {"reasoning_content": "".join(said[: count // 2]), "content": "".join(said[count // 2 :])}
@@ -69,7 +78,19 @@ async def chat(request):
         return web.Response(body=whole(count), content_type="application/json")
     running_usage = "continuous_usage_stats" in (body.get("stream_options") or {})
     *steps, last = frames(count, running_usage, body["messages"][-1]["role"] == "assistant")
-    response = web.StreamResponse(headers={"Content-Type": "text/event-stream"})
+    return await paced(request, "text/event-stream", steps, last, milliseconds)
+
+
+async def ollama_chat(request):
+    if "X-Thinkgate-Probe" in request.headers:
+        return web.Response(status=503)
+    count, milliseconds = map(int, ORDER.search(await request.read()).groups())
+    *steps, last = lines(count)
+    return await paced(request, "application/x-ndjson", steps, last, milliseconds)
+
+
+async def paced(request, content_type, steps, last, milliseconds):
+    response = web.StreamResponse(headers={"Content-Type": content_type})
     await response.prepare(request)
     with contextlib.suppress(ConnectionError):  # a cut hangs up
         for step in steps if milliseconds else [b"".join(steps)]:
@@ -95,6 +116,7 @@ if __name__ == "__main__":
     app.add_routes(
         [
             web.post("/v1/chat/completions", chat),
+            web.post(API_CHAT, ollama_chat),
             web.post("/tokenize", tokenize),
             web.get("/{path:.*}", models),
         ]

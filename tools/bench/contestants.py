@@ -86,10 +86,10 @@ class Contestant:
 
 
 @contextlib.contextmanager
-def running(name, backend_port, core):
+def running(name, backend_port, core, flags=()):
     port = free_port()
     with tempfile.TemporaryDirectory() as folder:
-        pinned = ["taskset", "-c", core, *command(name, port, backend_port, folder)]
+        pinned = ["taskset", "-c", core, *command(name, port, backend_port, folder), *flags]
         with started(
             pinned, Path(folder, "log"), env=os.environ | _QUIET | {"LITELLM_MASTER_KEY": KEY}
         ) as process:

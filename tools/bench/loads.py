@@ -9,6 +9,7 @@ from itertools import pairwise
 import aiohttp
 import orjson
 
+from tests.support.ollama import API_CHAT, read
 from tests.support.wire import CHAT, RESPONSES, output_text
 from tools.bench.backend import words
 from tools.bench.contestants import KEY
@@ -22,6 +23,8 @@ def request(path, tokens=16, ms=0, turns=0, **fields):
     messages += [{"role": ("assistant", "user")[turn % 2], "content": CODE} for turn in range(turns)]
     if path == RESPONSES:
         fields = {"input": messages, "store": False, **fields}
+    elif path == API_CHAT:
+        fields = {"messages": messages, **fields}
     elif path == MESSAGES:
         fields = {"messages": messages, "max_tokens": 4096, **fields}
     else:
@@ -31,6 +34,8 @@ def request(path, tokens=16, ms=0, turns=0, **fields):
 
 
 def answer_in(raw):
+    if raw.startswith(b'{"model":"bench","created_at"'):
+        return read(raw).content
     if raw.startswith(b"{"):
         body = orjson.loads(raw)
         return output_text(body) if "output" in body else body["choices"][0]["message"]["content"]
