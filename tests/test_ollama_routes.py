@@ -1,6 +1,7 @@
 """The routes of Ollama's API, in front of an Ollama and of another server."""
 
 import json
+from unittest import mock
 
 import pytest
 from aiohttp import web
@@ -252,3 +253,13 @@ async def test_otherwise_only_cors_origins_matters(start_proxy, settings):
     headers = SEARCH | {"Host": "llm.example", "Origin": "http://localhost:3000"}
     reply = await (await start_proxy(**settings)).get("/api/tags", headers=headers)
     assert reply.status == 200 and "Access-Control-Allow-Origin" not in reply.headers
+
+
+@pytest.mark.parametrize(
+    "path, fields", [(API_CHAT, {"think": 4}), (GENERATE, {"think": 4}), ("/api/embed", {})]
+)
+async def test_every_call_that_waits_for_the_model_can_free_its_slot(proxy, backend, path, fields):
+    slots = proxy.gateway.router.upstreams[0].slots
+    with mock.patch.object(slots, "send", wraps=slots.send) as send:
+        await (await post(proxy, path, **fields)).read()
+    assert send.call_count == len(calls_to(backend)) > 0

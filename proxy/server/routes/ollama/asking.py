@@ -6,6 +6,7 @@ from proxy.core.codec import Json
 from proxy.dialects.dialect import Dialect
 from proxy.server.turn import Turn
 from proxy.upstream.routing import Upstream
+from proxy.upstream.slots import Post
 
 
 async def dialect_of(turn: Turn, upstream: Upstream) -> Dialect:
@@ -13,13 +14,17 @@ async def dialect_of(turn: Turn, upstream: Upstream) -> Dialect:
         return await upstream.dialect(turn.backend_headers())
 
 
-async def ask(turn: Turn, upstream: Upstream, path: str, body: Json | None = None) -> bytes:
+async def ask(
+    turn: Turn, upstream: Upstream, path: str, body: Json | None = None, *, runs_model: bool = False
+) -> bytes:
     """The whole reply to a POST, or with no `body` to a GET. A backend's error is raised as an ApiError."""
     backend, settings, headers = upstream.backend, turn.settings, turn.headers_for(upstream)
     dialect, method = await dialect_of(turn, upstream), "GET" if body is None else "POST"
     if span := turn.record.span:
         span.begin_call(turn.record, dialect, backend.address.origin, headers)  # it ends with the request
-    sending = partial(backend.send, method, path, headers, body, charges=turn.charges)
+    sending: Post = partial(backend.send, method, path, headers, body, charges=turn.charges)
+    if body and runs_model:  # it waits for the model's slot, which a hang-up may have blocked
+        sending = partial(upstream.call, sending, dialect, body["model"], headers)
     with turn.deadline, upstream.traffic, await sending() as reply:
         await backend.raise_for_status(reply)
         return await reply.read(settings.max_body_bytes, settings.idle_timeout, turn.charges.request)

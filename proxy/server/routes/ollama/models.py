@@ -76,7 +76,7 @@ def _addressed(body: Json, target: Target) -> Json:
 
 
 async def _embeddings(turn: HttpTurn, target: Target, path: str, body: Json) -> bytes:
-    said, finder = await ask(turn, target.upstream, path, body), UsageFinder("")
+    said, finder = await ask(turn, target.upstream, path, body, runs_model=True), UsageFinder("")
     finder.feed(said)
     if usage := finder.usage():
         turn.record.spends.append(Spend(usage, is_estimated=False))
