@@ -295,6 +295,10 @@ async def test_a_bad_flag_is_refused_before_any_request(backend, arguments, flag
     assert result.exit_code and not backend.seen and "Error" in result.stderr
 
 
+async def test_a_bad_budget_is_a_usage_error_as_in_every_release(arguments):
+    assert (await invoke(*arguments("needs 0 of 0"), "--budgets", "lots")).exit_code == 2
+
+
 async def test_a_bad_file_is_refused_before_any_request(backend, arguments):
     result = await invoke(*arguments("needs 0 of 0", ""))
     assert (result.exit_code, backend.seen) == (1, []) and "line 2: this row has no" in result.stderr

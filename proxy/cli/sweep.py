@@ -58,6 +58,7 @@ def sweep(config: Path | None, **values: Any) -> None:
     if any run failed.
     """
     # Imported here, so that a server never loads them.
+    from proxy.sweep.budgets import BadBudget
     from proxy.sweep.command import run_sweep
     from proxy.sweep.options import SweepOptions
 
@@ -70,5 +71,7 @@ def sweep(config: Path | None, **values: Any) -> None:
     options = SweepOptions(**{field.name: values.pop(field.name) for field in fields(SweepOptions)})
     try:
         raise SystemExit(run_sweep(load_settings(flags.given(values), config), options))
+    except BadBudget as error:
+        raise click.UsageError(str(error)) from None
     except StartupError as error:
         raise click.ClickException(str(error)) from None

@@ -29,6 +29,10 @@ class Budget:
         return self.is_off or (self.tokens or 0) < reasoning_tokens
 
 
+class BadBudget(StartupError):
+    """A mistake in the command line. It shows only once the settings have said which efforts there are."""
+
+
 def parse_budgets(words: Iterable[str], effort_budgets: Mapping[str, int]) -> list[Budget]:
     """`off` comes first, then the numbers and efforts from the smallest, and then each `auto`."""
     efforts = STANDARD_EFFORTS | dict(effort_budgets)
@@ -46,7 +50,7 @@ def _parse(word: str, efforts: Mapping[str, int]) -> Budget:
         return Budget(word, efforts[word])
     if found := re.fullmatch(r"auto(?:-(0?\.0*[1-9][0-9]*))?", word):
         return Budget(word, confidence=float(found[1]) if found[1] else USUAL_CONFIDENCE)
-    raise StartupError(
+    raise BadBudget(
         f"--budgets has {word[:40]!r}. Each must be a number up to {LARGEST_BUDGET}, or one of off, "
         f"{', '.join(efforts)}, auto, or auto with a confidence between 0 and 1, such as auto-0.95"
     )
