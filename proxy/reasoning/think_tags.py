@@ -1,7 +1,8 @@
 """Reasoning that arrives in the content, between tags that may be split anywhere."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import NamedTuple
 
 
@@ -19,6 +20,8 @@ KNOWN_TAGS = (
     Tags("<|channel>thought", "<channel|>"),  # Gemma 4
 )
 
+_OPENING = attrgetter("opening")
+
 
 @dataclass(frozen=True, slots=True)
 class Style:
@@ -33,7 +36,7 @@ class LeadingTag:
 
     __slots__ = ("_blanks", "_tags", "found", "partial")
 
-    def __init__(self, tags: Sequence[str]) -> None:
+    def __init__(self, tags: Iterable[str]) -> None:
         self._tags = tuple(tags)
         self._blanks: list[str] = []
         self.partial = ""
@@ -66,7 +69,7 @@ class ThinkSplitter:
 
     def __init__(self, inside: bool, known: Sequence[Tags] = KNOWN_TAGS) -> None:
         self._known = known
-        self._opening = LeadingTag([pair.opening for pair in known])
+        self._opening = LeadingTag(map(_OPENING, known))
         self.tags = known[0]
         self.partial = ""  # what may be the start of the closing tag
         self.inside = inside

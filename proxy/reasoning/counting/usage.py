@@ -33,14 +33,16 @@ class ReasoningCount:
         self.texts = ["".join(choice.reasoning) for choice in call.choices.values() if choice.has_reasoned]
         self._usage = call.usage and _with_reasoning_inside(_with_cached_tokens(call.usage))
         self._is_in_prompt = dialect.format_moves_reasoning_to_prompt and self._completion_lacks_it()
-        self._is_made_up = self._gateway_made_it_up()
+        self._is_made_up = call.may_guess_counts and self._gateway_made_it_up()
         self.reported = None if self._is_made_up else self._credible_report(dialect)
 
     @property
     def uncounted(self) -> list[str]:
         """The texts that a tokenizer should count."""
+        if self.reported is not None:
+            return []
         is_whole = all(choice.thought.chars < MOST_KEPT for choice in self._call.choices.values())
-        return self.texts if self.reported is None and is_whole else []
+        return self.texts if is_whole else []
 
     def best(self, counted: Mapping[str, int], watched: int | None = None) -> tuple[int, CountSource | None]:
         """The count and its source, given what a tokenizer `counted` or the watch saw."""
@@ -74,7 +76,7 @@ class ReasoningCount:
     def _gateway_made_it_up(self) -> bool:
         """A gateway counts the text that it saw. A far larger count is that of a provider who hid some."""
         usage = self._usage or {}
-        if not self._call.may_guess_counts or count_at(usage, BESIDE_A_GUESS) is None:
+        if count_at(usage, BESIDE_A_GUESS) is None:
             return False
         shown = sum(choice.thought.measure()[1] for choice in self._call.choices.values())
         return 0 < (_reported(usage) or 0) <= shown * _MOST_TOKENIZERS_DIFFER
@@ -145,8 +147,8 @@ def _with_counts(usage: Json, prompt: int, completion: int) -> Json:
 
 
 def _reported(usage: Json) -> int | None:
-    reports = (count_at(usage, REASONING_TOKENS), count_at(usage, "reasoning_tokens"))
-    return max((report for report in reports if report is not None), default=None)
+    nested, flat = count_at(usage, REASONING_TOKENS), count_at(usage, "reasoning_tokens")
+    return nested if flat is None else max(flat, nested or 0)
 
 
 def _with_cached_tokens(usage: Json) -> Json:
