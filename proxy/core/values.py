@@ -49,7 +49,7 @@ def depth_and_values(body: Any, deepest: int) -> tuple[int, int]:
             values += len(parent)
             for child in parent.values() if type(parent) is dict else parent:
                 if type(child) is dict or type(child) is list:
-                    level.append(child)  # noqa: PERF401
+                    level.append(child)
     return depth, values
 
 
