@@ -30,12 +30,13 @@ def _request_line(event: EventDict) -> str:
     subject = event.get("model") or f"{event['method']} {event['path']}"
     usage, about = event.get("usage"), "~" if event.get("usage_estimated") else ""
     budget = f"/{event['budget']}" if "budget" in event else ""
+    has_reasoning = usage and (budget or "reasoning" in usage)  # a relayed reply may not say
     in_and_out = (usage and f"in {usage.get('input', 0)}  out {about}{usage.get('output', 0)}", _PLAIN)
     parts = [
         (event["timestamp"], _FAINT),
         (str(code), colour),
         (": ".join(_as_text(name) for name in (event.get("key"), subject) if name), _PLAIN),
-        (usage and f"reasoning {about}{usage.get('reasoning', 0)}{budget}", _PLAIN),
+        (has_reasoning and f"reasoning {about}{usage.get('reasoning', 0)}{budget}", _PLAIN),
         in_and_out,
         (f"{event['duration_ms'] / 1000:.2f}s", _FAINT),
         (", ".join(_remarks(event)), _YELLOW),
