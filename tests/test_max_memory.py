@@ -16,7 +16,7 @@ from proxy.telemetry.headroom import Headroom
 from tests.support.backend import Stream, forever
 from tests.support.process import peak_mib, thinkgate
 from tests.support.wire import CHAT, DONE, HI, RESPONSES, chunk, completion, events_in, final_response
-from tests.test_clients import rest_of, serve, wire  # noqa: F401
+from tests.test_clients import rest_of, serve, until, wire  # noqa: F401
 
 # Under 256 MiB, the three ceilings are at 230.4, 243.2 and 247.5 MiB.
 NO_NEW_WORK, NO_RUNNING_WORK, NOTHING = 235, 245, 250
@@ -61,6 +61,20 @@ def test_memory_is_freed_before_anything_is_refused(process, monkeypatch):
     monkeypatch.setattr(headroom, "trim", lambda: setattr(process, "mib", 70))
     process.mib = NOTHING
     assert Headroom(256 * MIB).admits(MIB)
+
+
+@pytest.mark.parametrize("held, is_admitted", [(1000, False), (3 * MIB, True)])
+async def test_the_memory_of_a_large_turn_is_given_back_even_while_trimming_rests(
+    proxy, process, monkeypatch, held, is_admitted
+):
+    room, charges = proxy.gateway.snapshot.headroom, proxy.gateway.new_charges()
+    charges.request(held)
+    monkeypatch.setattr(headroom, "_REST_FACTOR", 10**12)
+    process.mib = NO_NEW_WORK
+    assert not room.admits(1)
+    charges.release()
+    monkeypatch.setattr(headroom, "_malloc_trim", lambda _: setattr(process, "mib", 70))
+    assert room.admits(1) == is_admitted
 
 
 @pytest.mark.parametrize("limit, most", [(None, 0), (256 * MIB, 10)])
@@ -183,6 +197,16 @@ async def test_a_body_that_lost_a_part_is_refused_even_if_the_room_comes_back(se
         process.mib = mib
         writer.write(piece)
     assert (await rest_of(reader)).startswith(b"HTTP/1.1 503") and not backend.seen
+
+
+async def test_a_body_grows_only_if_there_is_room_for_its_buffer_to_move(serve, process):  # noqa: F811
+    gateway, request = await serve(max_memory="256MiB"), wire(x="x" * 4 * MIB)
+    reader, writer = await gateway.connect(request[:-2000])
+    await until(lambda: gateway.memory.total >= 4 * MIB - 2000)
+    await asyncio.sleep(0.05)
+    process.mib = 228
+    writer.write(request[-2000:-1000])
+    assert (await asyncio.wait_for(reader.readline(), 5)).startswith(b"HTTP/1.1 503")
 
 
 async def test_a_connection_is_closed_when_there_is_no_room_even_to_refuse(serve, process):  # noqa: F811

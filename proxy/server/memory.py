@@ -82,6 +82,12 @@ class Charges:
             self.evict_for(size)
         self._take(size, self._limit)
 
+    def piece(self, size: int, gathered: int) -> None:
+        """Count one more piece of a body. Its buffer may move to grow, which copies what is `gathered`."""
+        self.request(size)
+        if not self._headroom.admits(gathered):
+            self.evict_for(gathered)
+
     def expect(self, peak: int) -> None:
         """Call this before parsing more of a request, with the most memory that it can take."""
         self._peak += peak
@@ -161,6 +167,7 @@ class Charges:
 
     def release(self) -> None:
         self._worker.total -= self._own
+        self._headroom.freed += self._own
         self._headroom.reserved -= self._reserved
         self._own = self._reserved = 0
 

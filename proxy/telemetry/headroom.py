@@ -25,6 +25,7 @@ from proxy.core.errors import ApiError
 _LEAST_MARGIN_BYTES = 12 * MIB
 _MEASURE_EVERY_BYTES = 2 * MIB
 _REST_FACTOR = 8  # each way of freeing memory then rests for this many times as long as it took
+_WORTH_A_TRIM_BYTES = 2 * MIB  # once this much has been freed, a trim's rest is over
 
 _malloc_trim = getattr(ctypes.CDLL(None), "malloc_trim", None) if sys.platform == "linux" else None
 
@@ -61,6 +62,7 @@ class Headroom:
         self._for_endings = limit - margin * 2 // 3
         self.most = self._for_new - IDLE_PROCESS_BYTES  # what a request that is alone could get
         self.reserved = 0
+        self.freed = 0  # by turns that have ended since the last trim; it still shows as resident
         self._measured = 0
         self._unmeasured = 0  # what may still be granted before the next measurement
         self._rest_until = {trim: 0.0, _collect: 0.0}
@@ -94,6 +96,9 @@ class Headroom:
             self._unmeasured = sys.maxsize
             return True
         used = self._used()
+        if used + size > ceiling and self.freed >= _WORTH_A_TRIM_BYTES:
+            # Otherwise a whole crowd is refused within one rest, though the first refusals made room.
+            self.freed, self._rest_until[trim] = 0, 0.0
         for free, rest_until in self._rest_until.items():
             if used + size > ceiling and (start := time.monotonic()) >= rest_until:
                 free()

@@ -95,6 +95,6 @@ async def _gather(pieces: AsyncGenerator[bytes], charges: Charges) -> bytes:
     whole = io.BytesIO()  # unlike a join, it gives its bytes back with no second copy
     async with contextlib.aclosing(pieces):
         async for piece in pieces:
-            charges.request(len(piece))
+            charges.piece(len(piece), whole.tell())
             whole.write(piece)
     return whole.getvalue()
