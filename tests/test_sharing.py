@@ -3,17 +3,19 @@
 import asyncio
 
 import pytest
+from aiohttp import web
 from pydantic import ValidationError
 
 from proxy.config.settings import Settings
 from proxy.reasoning.planning.budget import Budget, BudgetPolicy, decide_budget
 from proxy.server.sharing import counts
 from proxy.server.sharing.counts import Counts, SharedRows
+from proxy.server.sharing.crew import Crew
 from tests.support.backend import Stream, forever, says_ok
 from tests.support.model import Model
 from tests.support.operating import as_key, budget_of, eventually, keys, stalled, thinks
 from tests.support.socket_client import Client
-from tests.support.wire import HI, RESPONSES
+from tests.support.wire import CHAT, HI, RESPONSES
 
 A = as_key("a")
 
@@ -42,11 +44,12 @@ def test_a_ceiling_above_what_the_cap_leaves_lowers_nothing():
 
 
 def test_workers_see_each_others_counts_and_a_dead_one_is_forgotten():
-    rows = SharedRows(2)
+    rows = (crew := Crew(2)).rows
     first, second = Counts(rows, 0), Counts(rows, 1)
     second.add("other", 5)
     assert [each.add_within("a", 2) for each in (first, second, first)] == [True, True, False]
-    rows.wipe(1)
+    crew.forget_running(1)
+    assert first.total("a") == 1
     Counts(rows, 1).add("new", 1)
     assert [first.total(name) for name in ("a", "other", "new")] == [1, 0, 1]
 
@@ -84,6 +87,33 @@ async def test_a_key_at_its_limit_is_refused_only_a_generation(start_proxy, back
         assert statuses == [429, 429, 200, 200, 200]
         assert (await proxy.chat(as_key("b"))).status == 200
     assert [(await proxy.chat(A, n=bad)).status for bad in (1, "x", 1)] == [200, 400, 200]
+
+
+@pytest.mark.parametrize(
+    ("path", "fields"), [(CHAT, {"stream": True}), (CHAT, {}), (f"{CHAT}/batch", {"messages": [[HI]]})]
+)
+async def test_a_place_is_given_up_before_the_last_byte(start_proxy, monkeypatch, path, fields):
+    proxy, write_eof, held = await start_proxy(keys=keys("a")), web.StreamResponse.write_eof, []
+
+    async def spy(response, *data):
+        if "X-Request-Id" in response.headers:  # the proxy's, and not the backend's
+            held.append(proxy.gateway.register.counts.total("key a"))
+        await write_eof(response, *data)
+
+    monkeypatch.setattr(web.StreamResponse, "write_eof", spy)
+    monkeypatch.setattr(web.Response, "write_eof", lambda response: spy(response, response.body))
+    await (await proxy.post(path, json={"model": "m", "messages": [HI], **fields}, headers=A)).read()
+    assert set(held) == {0}
+
+
+async def test_ollamas_own_api_is_under_the_same_limits(start_proxy, backend):
+    named = keys("a", max_concurrent=1, reasoning_quota={"tokens": 0, "per": "day", "then": 16})
+    proxy, backend.script = await start_proxy(keys=named), thinks
+    ask = {"model": "m", "messages": [HI], "think": 500, "stream": False}
+    assert (await proxy.post("/api/chat", json=ask, headers=A)).status == 200
+    assert backend.seen[0]["thinking_token_budget"] == 16
+    async with stalled(proxy, A):
+        assert (await proxy.post("/api/chat", json=ask, headers=A)).status == 429
 
 
 async def test_a_relayed_stream_gives_up_its_place_with_its_last_event(start_proxy, backend):

@@ -28,7 +28,7 @@ def _request_line(event: EventDict) -> str:
     code = event["http_status"]
     colour = _RED if code >= 500 or event.get("status") == "failed" else _YELLOW if code >= 400 else _GREEN
     subject = event.get("model") or f"{event['method']} {event['path']}"
-    usage, about = event.get("usage"), "~" if event.get("usage_estimated") else ""
+    usage, about = event.get("usage", {}), "~" if event.get("usage_estimated") else ""
     budget = f"/{event['budget']}" if "budget" in event else ""
     has_reasoning = usage and (budget or "reasoning" in usage)  # a relayed reply may not say
     in_and_out = (usage and f"in {usage.get('input', 0)}  out {about}{usage.get('output', 0)}", _PLAIN)
