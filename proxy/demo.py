@@ -81,7 +81,7 @@ async def running(
 
 
 async def _models(_: web.Request) -> web.Response:
-    model = {"id": MODEL, "object": "model", "created": 0, "owned_by": "llamacpp"}
+    model = {"id": MODEL, "object": "model", "created": 0, "owned_by": "thinkgate-demo"}
     return web.json_response({"object": "list", "data": [model]})
 
 

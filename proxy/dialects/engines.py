@@ -1,5 +1,6 @@
 """The dialects of servers that people run themselves."""
 
+from dataclasses import replace
 from functools import partial
 
 from proxy.dialects.dialect import (
@@ -19,6 +20,27 @@ _VLLM_TOKENIZE = TokenizeRoute("/tokenize", "prompt", (("add_special_tokens", Fa
 _SAMPLING = frozenset(
     """chat_template_kwargs ignore_eos include_stop_str_in_output logit_bias min_p min_tokens
     repetition_penalty seed skip_special_tokens stop top_k""".split()  # noqa: SIM905
+)
+
+_LLAMACPP = _engine(
+    "llamacpp",
+    owned_by="llamacpp",
+    budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
+    closing_line_field="reasoning_budget_message",
+    own_cap_field="n_predict",
+    repeat_penalty_field="repeat_penalty",
+    history_fields=("reasoning_content",),
+    tokenize=TokenizeRoute("/tokenize", "content", (("add_special", False),)),
+    running_count=RunningCount(
+        "timings_per_token", "timings", "predicted_n", ("cache_n", "prompt_n"), "cache_n"
+    ),
+    continues_with_thinking_on=True,
+    render=RenderRoute("/apply-template", "prompt"),
+    # Asked again at once, it picks another slot while the cached one is still being freed.
+    notices_hang_up_within=1.1,
+    peeks="between",
+    closes_after_stream=True,
+    budget_advice="start llama-server without --reasoning-budget, which overrides the request",
 )
 
 ENGINES = (
@@ -68,26 +90,8 @@ ENGINES = (
         null_content_beside_calls=True,
         budget_advice="start NIM with NIM_ENABLE_BUDGET_CONTROL=1",
     ),
-    _engine(
-        "llamacpp",
-        owned_by="llamacpp",
-        budget_fields=("thinking_budget_tokens", "reasoning_budget_tokens"),
-        closing_line_field="reasoning_budget_message",
-        own_cap_field="n_predict",
-        repeat_penalty_field="repeat_penalty",
-        history_fields=("reasoning_content",),
-        tokenize=TokenizeRoute("/tokenize", "content", (("add_special", False),)),
-        running_count=RunningCount(
-            "timings_per_token", "timings", "predicted_n", ("cache_n", "prompt_n"), "cache_n"
-        ),
-        continues_with_thinking_on=True,
-        render=RenderRoute("/apply-template", "prompt"),
-        # Asked again at once, it picks another slot while the cached one is still being freed.
-        notices_hang_up_within=1.1,
-        peeks="between",
-        closes_after_stream=True,
-        budget_advice="start llama-server without --reasoning-budget, which overrides the request",
-    ),
+    _LLAMACPP,
+    replace(_LLAMACPP, name="demo", owned_by="thinkgate-demo"),  # the simulated backend of `--demo`
     _engine(
         "ollama",
         telltale_route="/api/version",
