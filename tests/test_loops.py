@@ -94,6 +94,13 @@ def test_a_loop_that_varies_is_cut_and_what_came_before_is_kept(name, lead):
     assert kept.startswith(lead) and shown.startswith(kept.removesuffix(CLOSING))
 
 
+def test_many_sentences_in_a_changing_order_are_cut_within_20000_characters():
+    draw = random.Random(2)
+    sentences = [" ".join(f"w{draw.randrange(999)}x" for _ in range(12)) + ". " for _ in range(14)]
+    reply = think("".join(draw.choices(sentences, k=600)), 30)
+    assert reply.outcome.cut.reason == "loop" and len(joined(reply.events, "reasoning")) < 20_000
+
+
 def test_the_second_call_is_spared_the_stale_ending():
     reply = think(LEAD + VARYING["a-long-run"])
     assert len(reply.sent[1]["messages"][-1]["reasoning"]) < len(joined(reply.events, "reasoning")) - 3000

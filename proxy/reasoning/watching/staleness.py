@@ -3,6 +3,9 @@
 A word is stale if it ends a phrase of eight words that has come three times before. A text is stale when
 nine tenths of its last 4,000 characters are, white space apart. A table or a count is not, since each
 new number makes eight phrases new, and neither is a second draft.
+
+Many sentences in a changing order go on making new phrases where they meet. So a passage is also stale,
+all of it, if every sentence in it has come three times before.
 """
 
 import re
@@ -24,6 +27,7 @@ _MOST_PHRASES = 16_384  # at this many, the older half is forgotten
 # In Thai, Lao, Tibetan, Burmese, Khmer, Chinese and Japanese, each character is taken for a word.
 _UNSPACED = r"\u0e00-\u109f\u1780-\u17ff\u3001-\u9fff\uff00-\uffef\U00020000-\U0003ffff"
 _WORD = rf"[^\s{_UNSPACED}]{{1,64}}|\S"
+_END_OF_SENTENCE = re.compile(r"[.!?。！？\n]")
 _LETTER = re.compile(r"[^\W\d_]")
 
 
@@ -49,7 +53,8 @@ class Staleness:
         self._read = 0
         self._without_letters = 0  # characters since the last passage that had one
         self._last_words = [""] * _WORDS_IN_A_PHRASE  # the very last may go on in the next passage
-        self._times: dict[int, int] = {}  # by the hash of a phrase, oldest first
+        self._sentence = ""  # the end of one that has begun
+        self._times: dict[int, int] = {}  # by the hash of a phrase or a sentence, oldest first
         self._in_view: deque[_Passage] = deque()
         self._size = self._stale = 0  # of the passages in view
 
@@ -71,7 +76,8 @@ class Staleness:
     def _read_passage(self, text: str) -> None:
         self._read += len(text)
         self._without_letters = 0 if has_letters(text) else self._without_letters + len(text)
-        passage = _Passage(self._read, *self._count_words(text))
+        size, stale = self._count_words(text)
+        passage = _Passage(self._read, size, size if self._has_only_old_sentences(text) else stale)
         is_spared = passage.is_stale and 0 < self._without_letters < _SPARED_WITHOUT_LETTERS
         if passage.size and not is_spared:
             self._bring_into_view(passage)
@@ -84,6 +90,14 @@ class Staleness:
         while self._size - self._in_view[0].size >= _IN_VIEW:
             oldest = self._in_view.popleft()
             self._size, self._stale = self._size - oldest.size, self._stale - oldest.stale
+
+    def _has_only_old_sentences(self, text: str) -> bool:
+        *sentences, begun = _END_OF_SENTENCE.split(self._sentence + text)
+        self._sentence, times, counts = begun[-_PASSAGE:], self._times, []
+        for key in map(hash, filter(None, map(str.strip, sentences))):
+            times[key] = seen = times.get(key, 0) + 1
+            counts.append(seen)
+        return min(counts, default=0) > _TIMES_BEFORE and not self._without_letters
 
     def _count_words(self, text: str) -> tuple[int, int]:
         """The characters in the words that this text completes, and those in the stale ones."""
