@@ -80,3 +80,23 @@ async def test_a_reply_with_no_answer_is_logged_and_counted_without_the_setting(
     lines = (await (await proxy.get("/metrics")).text()).splitlines()
     assert [line[-3:] for line in lines if line.startswith("thinkgate_unanswered_total")] == ["1.0"]
     assert capfd.readouterr().err.count('"answered":false') == 1
+
+
+def test_reasoning_past_the_budget_on_the_finish_chunk_is_an_overrun():
+    first = [
+        chunk({"reasoning": "a"}, usage=usage(10, 1)),
+        chunk({"reasoning": " b" * 200}, "stop", usage=usage(10, 201)),
+        DONE,
+    ]
+    reply = chat(first, ANSWER, dialect="vllm", policy={"ensure_answer": True}, thinking_token_budget=16)
+    assert (reply.outcome.cut.reason, reply.outcome.budget_outcome) == ("no_answer", "overrun")
+
+
+def test_the_cache_counts_are_the_first_calls_under_every_name():
+    first = usage(10, 14, prompt_cache_hit_tokens=0, prompt_cache_miss_tokens=10)
+    second = usage(40, 2, prompt_cache_hit_tokens=32, prompt_cache_miss_tokens=8)
+    counts = rescued(
+        stream_of(THOUGHT, counts=first), stream_of([{"content": "42"}], counts=second)
+    ).outcome.usage
+    assert (counts["prompt_cache_hit_tokens"], counts["prompt_cache_miss_tokens"]) == (0, 10)
+    assert counts["prompt_tokens_details"] == {"cached_tokens": 0}

@@ -7,16 +7,17 @@ import pytest
 from aiohttp import web
 
 from proxy.config.settings import Settings
+from proxy.core.events import SureReport
 from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.reasoning.reading.peek import read_peek
 from proxy.reasoning.think_tags import KNOWN_TAGS
 from proxy.reasoning.watching.rules import Thought
 from proxy.reasoning.watching.sure import SureRule
 from proxy.upstream.peeks import Peeker
-from tests.support.backend import forever
+from tests.support.backend import Stream, forever
 from tests.support.peeking import CUE, PROMPT, Thinker
 from tests.support.pure import plan
-from tests.support.wire import BATCH, HI
+from tests.support.wire import BATCH, HI, stream_of
 
 SURE = {"by": "thinkgate", "reason": "sure"}
 between_calls = pytest.mark.parametrize("owner", ["llamacpp", "sglang"])
@@ -136,6 +137,7 @@ async def test_a_batch_sums_its_peeks(serving):
         ("vllm", {"response_format": {"type": "json_object"}}, "request"),
         ("vllm", {"messages": [{"role": "user", "content": [{"type": "image_url"}]}]}, "request"),
         ("vllm", {"n": 2}, "request"),
+        ("llamacpp", {"grammar": "root ::= [0-9]"}, "request"),
     ],
 )
 def test_where_it_is_skipped_the_request_goes_as_without_it(dialect, fields, skipped):
@@ -150,6 +152,7 @@ def test_where_it_is_skipped_the_request_goes_as_without_it(dialect, fields, ski
         ([("{", 0.5), ("4}", 1), ("</", 0.9), ("think>", 1)], 0.9),
         ([("{", 1), ("4", 1), ("}", 1)], 0),
         ([("\n", 1), ("</think>", 1)], 0),
+        ([("{", 1), ("}\n", 1), ("</think>", 1)], 0),
         ([("</think>", 1)], 0),
         ([], 0),
     ],
@@ -193,3 +196,49 @@ def test_auto_switches_the_rule_on_and_the_search_for_a_number_goes_on():
     policy = BudgetPolicy.of(settings.all_upstreams()[0], settings.aliases["q"])
     assert (policy.sure_confidence, policy.default_budget) == (0.9, 400)
     assert [policy.choosing(word, "model").sure_confidence for word in ("auto", "AUTO-.5")] == [0.9, 0.5]
+
+
+async def test_a_resumed_call_leaves_out_what_the_backend_has_refused(serving):
+    thinker = await serving("llamacpp", sure_from=math.inf)
+    refusal = {"error": {"message": "unknown field timings_per_token"}}
+    thinker.backend.script = lambda body: (
+        web.json_response(refusal, status=400) if "timings_per_token" in body else thinker(body)
+    )
+    message, _, _ = await thinker.ask()
+    assert (message["reasoning_content"], message["content"]) == ("".join(thinker.words), "42")
+
+
+def resuming_with(thinker, deltas):
+    """The calls that go on after a peek get these deltas."""
+
+    def script(body):
+        is_resumed = body.get("stream") and body["messages"][-1].get("content") == ""
+        return Stream(stream_of(deltas)) if is_resumed else thinker(body)
+
+    thinker.backend.script = script
+
+
+async def test_a_resumed_call_that_stops_at_once_is_rescued(serving):
+    thinker = await serving("llamacpp", {"ensure_answer": True})
+    resuming_with(thinker, [])
+    message, report, _ = await thinker.ask()
+    assert (message["content"], report["cut"]["reason"]) == ("42", "no_answer")
+
+
+async def test_a_resumed_thought_that_leaks_into_the_answer_is_an_overrun(serving):
+    thinker = await serving("llamacpp")
+    resuming_with(thinker, [{"content": " more thought"}, {"content": "</think>42"}])
+    assert (await thinker.ask(thinking_token_budget=80))[1]["budget_outcome"] == "overrun"
+
+
+async def test_there_is_no_peek_where_the_backend_may_be_cutting_the_thought_itself(serving):
+    thinker = await serving("llamacpp", length=35)
+    assert (await thinker.ask(thinking_token_budget=30))[1]["sure"]["peeks"] == 0
+
+
+async def test_there_is_no_peek_in_a_chunk_that_closes_the_thought(serving):
+    thinker = await serving("sglang")
+    pieces = ["<think>", *thinker.words[:30], " Wait, no.</think>", "42"]
+    thinker.backend.replies(Stream(stream_of([{"content": piece} for piece in pieces])))
+    message, report, _ = await thinker.ask()
+    assert message["content"] == "".join(pieces) and report["sure"] == SureReport().fields()

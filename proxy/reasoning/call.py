@@ -46,7 +46,7 @@ class Call:
         form: Form | None = None,
         wire: Wire | None = None,
     ) -> None:
-        """`spent` is what earlier calls have used of the cap, and the rest are an answering call's."""
+        """`spent` is what earlier calls have used of the cap. `form` and `wire` are an answering call's."""
         running, self._charger = plan.dialect.running_count, equipment.charger
         self.purpose: Purpose = "answering" if form else "thinking"
         self.form, self.reader = form, reader
@@ -82,7 +82,9 @@ class Call:
     def may_need_rescue(self) -> bool:
         """Whether it has finished a thought and given no answer."""
         reader = self.reader
-        is_unanswered = reader.has_reasoned and not reader.has_answered and has_finished(reader)
+        is_unanswered = (
+            (reader.has_reasoned or reader.resumes) and not reader.has_answered and has_finished(reader)
+        )
         return (
             is_unanswered and not self.form and reader.streamed and len(self.last_chunks) < _MOST_BLANK_CHUNKS
         )

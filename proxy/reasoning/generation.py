@@ -79,7 +79,7 @@ class Generation:
         self._equipment = Equipment(max_event_bytes, count_chunk, clock, charger)
         self._writer = writer
         self._began = False  # a chunk has reached the writer
-        self._cut: Handover | None = None  # the cut that is being considered, or was made
+        self._handover: Handover | None = None  # of the cut that is being considered, or was made
         self._left_open: OpenThought | None = None  # set once thinkgate has hung up on the call to peek
         self._own_ending: Ending | None = None  # where thinkgate ended the reply itself
         self.on_first_token: Callable[[Generation], None] | None = None
@@ -108,7 +108,7 @@ class Generation:
     @property
     def must_not_run_on(self) -> bool:
         """While PAUSED: whether `strict_budget` forbids any more of this call's reasoning."""
-        return self.plan.is_strict and self._cut is not None and self._cut.reason == "budget"
+        return self.plan.is_strict and self._handover is not None and self._handover.reason == "budget"
 
     def tally(self) -> Tally:
         """This may be asked at any time between two reads."""
@@ -118,7 +118,7 @@ class Generation:
     def account(self) -> Account:
         last = self.call
         ending = failed(last.error) if last.error else ending_of(last.reader, last.meter.cap)
-        cut = self._cut if last.form or self._own_ending else None
+        cut = self._handover if last.form or self._own_ending else None
         calls = [call for call in self.calls if not call.was_replaced]
         return Account(self.plan, calls, self._watch, cut, self._own_ending or ending, self.upstream_id)
 
@@ -175,8 +175,8 @@ class Generation:
             return self._end(self.call.error)
         if self.must_not_run_on:
             return self._stop_at_the_limit()
-        if self._cut and not self.call.form:
-            self._watch.waive(self._cut.reason)
+        if self._handover and not self.call.form:
+            self._watch.waive(self._handover.reason)
         return self._resume(self._left_open) if self._left_open else self.read_on()
 
     def read_on(self) -> bytes:
@@ -259,7 +259,7 @@ class Generation:
                 call.last_chunks.append(chunk)
                 return out
             out += self._write_last_chunks()
-        if watch.peek_is_due and not (call.reader.is_mid_tag or call.meter.is_at_cap):
+        if watch.peek_is_due and call.reader.is_mid_thought and not call.meter.is_at_cap:
             self._enter(State.TO_PEEK)
         return out + self._write(chunk)
 
@@ -295,7 +295,7 @@ class Generation:
             self.on_first_token(self)
             self.on_first_token = None
         out = self._writer.write(chunk)
-        if chunk.shape and not self.on_first_token:
+        if chunk.shape and not self.on_first_token:  # a run would hide the first token from that callback
             call.shortcut.start_run(chunk, self._writer)
         return out
 
@@ -333,7 +333,9 @@ class Generation:
 
     def _resume(self, left_open: OpenThought) -> bytes:
         style, known = self.style, self.plan.policy.known_tags
-        reader = CallReader((style.tags, *known), starts_inside=not style.field, resumes=True)
+        reader = CallReader(
+            (style.tags, *known), starts_inside=not style.field, resumes=True, spots_tags=True
+        )
         self._add_call(left_open.resuming_request(self._thought(), self._spent()), reader)
         return b""
 
@@ -361,7 +363,7 @@ class Generation:
         call.error = error and error.bare()
         out = (b"" if error else self._release()) + self._write_last_chunks()
         self._enter(State.ENDED)
-        return out + b"".join(map(self._writer.write, call.reader.withheld_text()))
+        return out + b"".join(map(self._writer.write, call.reader.unfinished_tags()))
 
     # A cut
 
@@ -369,23 +371,25 @@ class Generation:
         thought, line = self._thought(), self.plan.policy.closing_line
         kept = decision.keep(thought)
         tokens = round((self._watch.thought.tokens or self._spent()) * len(kept) / (len(thought) or 1))
-        self._cut = Handover(decision.reason, kept, tokens, decision.last_words or line)
+        self._handover = Handover(decision.reason, kept, tokens, decision.last_words or line)
         self._enter(State.PAUSED)
         return b""
 
     def _next_form(self, options: Options) -> Form | None:
-        assert self._cut
-        if self.call.reader.has_answered or not fits(self.plan, self._cut.thought_tokens, options.context):
+        assert self._handover
+        if self.call.reader.has_answered or not fits(
+            self.plan, self._handover.thought_tokens, options.context
+        ):
             return None
         tried = [call.form for call in self.calls]
         return next((form for form in options.forms if form not in tried and suits(form, self.plan)), None)
 
     def _ask_for_the_answer(self, form: Form, wire: Wire | None) -> bytes:
-        assert self._cut
+        assert self._handover
         out = self._leave_call()
         self._watch.go_on_after_cut()
-        reader = CallReader(self.plan.policy.known_tags, continuation=True, spots_tags=True)
-        request = second_request(self.plan, form, self._cut, self.style, self._spent())
+        reader = CallReader(self.plan.policy.known_tags, answering=True, spots_tags=True)
+        request = second_request(self.plan, form, self._handover, self.style, self._spent())
         self._add_call(request, reader, form, wire)
         return out
 

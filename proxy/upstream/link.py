@@ -53,7 +53,7 @@ class BackendLink(Sender):
         plan = generation.plan
         if not plan.policy.cuts:
             return Options()
-        self._prepare_to_hang_up(generation)
+        self._set_pause_after_hang_up(generation)
         if failed_form := generation.call.form:
             self._upstream.forms.distrust(Subject.of(plan), failed_form)
         else:
@@ -67,9 +67,11 @@ class BackendLink(Sender):
 
     async def open_thought(self, generation: Generation) -> OpenThought | None:
         assert self.peeker
-        self._prepare_to_hang_up(generation)
+        self._set_pause_after_hang_up(generation)
         with self._caller.deadline:
-            return await self.peeker.open_thought(generation.style, lambda: self._forms(generation))
+            return await self.peeker.open_thought(
+                generation.plan, generation.style, lambda: self._forms(generation)
+            )
 
     async def peek(self, path: str, request: Json) -> Peek | None:
         assert self.peeker
@@ -118,7 +120,7 @@ class BackendLink(Sender):
         about = (Subject.of(plan), plan.dialect, generation.style)
         return await self._upstream.forms.forms(*about, self._headers, self._caller.query)
 
-    def _prepare_to_hang_up(self, generation: Generation) -> None:
+    def _set_pause_after_hang_up(self, generation: Generation) -> None:
         began, tokens = self._caller.record.first_token_at, generation.tally().output_tokens
         seconds_per_token = (time.perf_counter() - began) / tokens if began and tokens else 0.0
         self._pause = pause_before_second_call(generation.plan, seconds_per_token)

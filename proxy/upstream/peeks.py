@@ -30,13 +30,16 @@ class Peeker:
         self.patience = min(_LONGEST_HOLD_S, backend.settings.idle_timeout)  # seconds for each peek
 
     async def open_thought(
-        self, style: Style, forms: Callable[[], Awaitable[Sequence[Form]]]
+        self, plan: Plan, style: Style, forms: Callable[[], Awaitable[Sequence[Form]]]
     ) -> OpenThought | None:
-        """Every peek begins with this, so its time starts here. Raises CannotPeek."""
+        """Every peek begins with this, so its time starts here. Raises CannotPeek.
+
+        `plan` is the one that the backend accepted, which may not be the first.
+        """
         self._give_up_at = asyncio.get_running_loop().time() + self.patience
 
         async def find() -> OpenThought:
-            return await find_open_thought(self._post, self._plan, style, await forms())
+            return await find_open_thought(self._post, plan, style, await forms())
 
         self._open_thought = self._open_thought or await self._in_time(find())
         return self._open_thought

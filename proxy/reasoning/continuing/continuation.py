@@ -36,7 +36,7 @@ class Handover:
     reason: CutReason
     thought: str
     thought_tokens: int
-    last_words: str  # these end the thought, and the client does not see them
+    last_words: str  # the closing line, or a peek's cue and answer; the client does not see them
 
 
 def pause_before_second_call(plan: Plan, seconds_per_token: float) -> float:
@@ -112,7 +112,8 @@ def without_ending(chunk: Chunk) -> Chunk | None:
     chunk.body.pop("usage", None)
     for delta in chunk.deltas:
         delta.finish = delta.choice["finish_reason"] = None
-        delta.choice.pop("usage", None)
+        for name in ("usage", "stop_reason", "matched_stop", "native_finish_reason"):
+            delta.choice.pop(name, None)
     return chunk if any(delta.reasoning or delta.message.get("content") for delta in chunk.deltas) else None
 
 

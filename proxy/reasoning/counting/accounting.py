@@ -35,12 +35,12 @@ class Account:
         self._cut, self._ending, self._upstream_id = cut, ending, upstream_id
         self._counts = [ReasoningCount(call.reader, plan.dialect) for call in calls]
         self._last, self._reported = calls[-1], calls[-1].reader.usage
-        # These are the calls that thinkgate left. It is all of them if it ended the reply in mid-thought.
-        self._left = calls if cut and self._last.purpose == "thinking" else calls[:-1]
+        # Every call but the last was stopped, and that one too if thinkgate ended the reply in mid-thought.
+        self._stopped_calls = calls if cut and self._last.purpose == "thinking" else calls[:-1]
 
     def uncounted(self) -> list[str]:
         """The texts whose token counts `outcome` would like."""
-        if self._reported is None and not self._left:
+        if self._reported is None and not self._stopped_calls:
             return []
         texts = [text for count in self._counts for text in count.uncounted]
         if self._cut and self._last.form and "prompt_tokens" not in self._calls[0].usage_so_far:
@@ -48,7 +48,9 @@ class Account:
         return list(dict.fromkeys(texts))
 
     def outcome(self, counted: Mapping[str, int]) -> Outcome:
-        usage, tokens, source = self._of_several_calls(counted) if self._left else self._of_one_call(counted)
+        usage, tokens, source = (
+            self._of_several_calls(counted) if self._stopped_calls else self._of_one_call(counted)
+        )
         if usage is None and self._lost_usage_by_streaming():
             spent = max(tokens, Tally.of(self._calls).output_tokens)
             usage, source = (
@@ -58,7 +60,11 @@ class Account:
         if self._cut:
             cut: Cut | None = Cut("thinkgate", self._cut.reason)
         else:
-            cut = Cut("backend", "budget") if not self._left and self._was_cut_by_backend(tokens) else None
+            cut = (
+                Cut("backend", "budget")
+                if not self._stopped_calls and self._was_cut_by_backend(tokens)
+                else None
+            )
         # With no reasoning there is nothing to supply, and with no usage nowhere to put it.
         if usage and (tokens or self._cut):
             usage = with_reasoning_tokens(usage, tokens)
@@ -110,7 +116,7 @@ class Account:
 
     def _of_several_calls(self, counted: Mapping[str, int]) -> _Counted:
         tokens, spent, sources = 0, 0, []
-        for call, count in zip(self._left, self._counts, strict=False):
+        for call, count in zip(self._stopped_calls, self._counts, strict=False):
             reasoning, source = count.best(
                 counted, None if has_finished(call.reader) else round(call.meter.tokens)
             )
@@ -120,7 +126,7 @@ class Account:
             sources.append(source)
 
         first, usage, seen = self._calls[0].usage_so_far, None, 0
-        if self._last not in self._left:
+        if self._last not in self._stopped_calls:
             count = self._counts[-1]
             reasoning, source = count.best(counted) if count.texts else (0, None)
             tokens += reasoning
@@ -164,11 +170,13 @@ class Account:
         if plan.budget is None or (self._ending.error and not (cut or texts or last.has_answered)):
             return None
         thought_again = self._last.purpose == "answering" and last.has_reasoned
-        if thought_again or (cut and last.has_tag_in_answer):
+        if thought_again or ((cut or last.resumes) and last.has_tag_in_answer):
             return "overrun"
         spent = [self._share(text, tokens) - plan.tokens_of_closing_line(text) for text in texts]
         too_long = max(spent, default=tokens / plan.choices) > plan.budget + plan.policy.slack(plan.budget)
-        was_cut_in_time = self._cut and self._calls[0].meter.exact and not self._watch.waived_budget
+        # A tokenizer may count a little more than the running count by which the reply was cut.
+        was_watched_exactly = self._calls[0].meter.exact and not self._watch.waived_budget
+        was_cut_in_time = self._cut and self._cut.reason != "no_answer" and was_watched_exactly
         if too_long and not was_cut_in_time:
             return "overrun"
         return "cut" if self._cut else "within"

@@ -15,6 +15,7 @@ REASONING_TOKENS = "completion_tokens_details.reasoning_tokens"
 CACHED_TOKENS = "prompt_tokens_details.cached_tokens"
 
 _OTHER_NAMES_OF_CACHED = ("prompt_cache_hit_tokens", "cached_tokens")  # DeepSeek's and Moonshot's
+_NOT_CACHED = "prompt_cache_miss_tokens"
 _CACHE_READS = (CACHED_TOKENS, "cache_read_input_tokens")
 _CACHE_WRITES = (
     "prompt_tokens_details.cache_write_tokens",
@@ -131,10 +132,13 @@ def across_cut(first: Json, second: Json, spent: int, replayed: int) -> Json:
     """One usage for both calls. The second's prompt holds `replayed` tokens that the first's did not."""
     prompt = count_at(first, "prompt_tokens") or max(0, (count_at(second, "prompt_tokens") or 0) - replayed)
     usage = _with_counts(second, prompt, spent + (count_at(second, "completion_tokens") or 0))
-    cached = count_at(first, CACHED_TOKENS)
+    cached = count_at(_with_cached_tokens(first), CACHED_TOKENS)
     cached = count_at(second, CACHED_TOKENS) if cached is None else cached
     if cached is not None:
-        put(usage, CACHED_TOKENS, min(cached, prompt))
+        put(usage, CACHED_TOKENS, cached := min(cached, prompt))
+        usage |= {name: cached for name in _OTHER_NAMES_OF_CACHED if name in usage}
+        if _NOT_CACHED in usage:
+            usage[_NOT_CACHED] = prompt - cached
     return usage
 
 

@@ -8,7 +8,7 @@ from proxy.core.errors import ApiError, bad_request
 from proxy.core.events import WhyLowered, WhySkipped
 from proxy.core.fields import count_at, drop, get, put
 from proxy.dialects.dialect import Dialect
-from proxy.dialects.hindrances import BLINDING_OPTIONS
+from proxy.dialects.hindrances import BLINDING_OPTIONS, CONSTRAINING_OPTIONS
 from proxy.reasoning.estimate import text_tokens
 from proxy.reasoning.planning.blame import Guess, blamed_fields
 from proxy.reasoning.planning.budget import Budget, BudgetPolicy, decide_budget, resolve_time_limit
@@ -98,6 +98,9 @@ class Plan:
         """About how many of the reasoning's tokens are the backend's closing line."""
         line = self.backends_closing_line
         return text_tokens(line) + _BUDGET_MARGIN if line and reasoning.rstrip().endswith(line) else 0
+
+    def may_be_cut_by_backend(self, tokens: float) -> bool:
+        return self.sends_budget and self.budget is not None and tokens >= self.budget - _BUDGET_MARGIN
 
     def ends_at_budget(self, reasoning: str, tokens: float) -> bool:
         """Whether finished reasoning looks as if the backend cut it. No backend says so."""
@@ -233,7 +236,8 @@ def _obstacle_to_a_peek(plan: Plan) -> WhySkipped | None:
     """The cue asks for a short answer in words, and a peek's prompt is only text."""
     if not plan.dialect.peeks:
         return "backend"
-    is_plain = not (plan.body.get("tools") or plan.has_format or has_media(plan.body))
+    is_constrained = plan.has_format or any(map(plan.body.get, ("tools", *CONSTRAINING_OPTIONS)))
+    is_plain = not (is_constrained or has_media(plan.body))
     return None if is_plain and _may_cut(plan) else "request"
 
 

@@ -12,6 +12,8 @@ from proxy.reasoning.think_tags import Tags
 
 MOST_PEEK_TOKENS = 20
 
+_AROUND_AN_ANSWER = "{}$. \t\n"
+
 
 @dataclass(frozen=True, slots=True)
 class Peek:
@@ -36,7 +38,8 @@ def read_peek(reply: Json, known: Sequence[Tags]) -> Peek | None:
             answer = text.partition(tag)[0].rstrip()
             # The first token only opens the answer. The tag's chance is that of having no more to think.
             counted = logprobs[1:count]
-            return Peek(answer, math.exp(min(0, sum(counted))) if answer and counted else 0.0, usage)
+            is_answer = counted and answer.strip(_AROUND_AN_ANSWER)
+            return Peek(answer, math.exp(min(0, sum(counted))) if is_answer else 0.0, usage)
     return Peek("", 0.0, usage)
 
 

@@ -16,9 +16,10 @@ from proxy.reasoning.think_tags import KNOWN_TAGS, LeadingTag, Style, Tags, TagS
 
 
 class CallReader:
-    """A `continuation` may open with a stray closing tag, which is dropped.
+    """Makes chunks of one call's reply, and keeps what they add up to.
 
-    A call that `resumes` goes on with a thought that an earlier call left open.
+    The reply to an `answering` call may open with a stray closing tag, which is dropped. A call that
+    `resumes` goes on with a thought that an earlier call left open.
     """
 
     __slots__ = (
@@ -39,12 +40,12 @@ class CallReader:
         known: Sequence[Tags] = KNOWN_TAGS,
         *,
         starts_inside: bool = False,
-        continuation: bool = False,
+        answering: bool = False,
         resumes: bool = False,
         spots_tags: bool = False,
     ) -> None:
         self._known, self._starts_inside, self._spots_tags = known, starts_inside, spots_tags
-        self._stray_tag = LeadingTag([pair.closing for pair in known]) if continuation else None
+        self._stray_tag = LeadingTag([pair.closing for pair in known]) if answering else None
         self.choices: dict[int, Choice] = {}
         self.head: Json = {}  # the fields that name the reply
         self.usage: Json | None = None
@@ -64,8 +65,10 @@ class CallReader:
         return any(choice.spotter and choice.spotter.seen for choice in self.choices.values())
 
     @property
-    def is_mid_tag(self) -> bool:
-        return any(choice.splitter.partial for choice in self.choices.values())
+    def is_mid_thought(self) -> bool:
+        """False once a think block in the content has closed, or may be closing."""
+        splitters = (choice.splitter for choice in self.choices.values() if choice.source == INLINE)
+        return all(splitter.inside and not splitter.partial for splitter in splitters)
 
     @property
     def reasoning(self) -> str:
@@ -161,7 +164,7 @@ class CallReader:
             for token in tokens:
                 choice.add_to_call(replace(delta.tool_calls[0], arguments=token))
 
-    def withheld_text(self) -> Iterator[Chunk]:
+    def unfinished_tags(self) -> Iterator[Chunk]:
         """What might have become a tag, had the call not broken off."""
         for index, choice in self.choices.items():
             stray = self._stray_tag

@@ -31,8 +31,8 @@ _LF, _CR = b"\n\r"
 class Allowance:
     """How far a run may go."""
 
-    # Bytes of tokens. A text has no more characters than bytes, and no more tokens either.
-    # This much keeps a run's list short, and costs one full frame in some hundreds.
+    # In bytes of text, which are never fewer than its characters or its tokens.
+    # This default keeps a run's list short: one frame in a few hundred goes the full way.
     size: float = 2048
     count: float = math.inf  # the highest running count
     until: float = 0.0  # a time on the clock, or 0 for no limit
@@ -49,7 +49,17 @@ class Allowance:
 class Run:
     __slots__ = (
         *("_after", "_before", "_between", "_clock", "_count", "_count_name", "_end", "_highest_count"),
-        *("_longest_frame", "_room", "_start", "_find_mark", "_until", "_write", "counts", "first", "tokens"),
+        *(
+            "_max_event_bytes",
+            "_room",
+            "_start",
+            "_find_mark",
+            "_until",
+            "_write",
+            "counts",
+            "first",
+            "tokens",
+        ),
         "_opening",
     )
 
@@ -61,7 +71,7 @@ class Run:
         allowance: Allowance,
         *,
         count: tuple[str, int] | None,
-        longest_frame: int,
+        max_event_bytes: int,
         clock: Callable[[], float],
     ) -> None:
         """`count` has the name of the running count's number, and its value in the `first` chunk."""
@@ -74,14 +84,14 @@ class Run:
         self._opening = shape.opening
         self._write = None if write == shape.fill else write  # that would only rebuild the same bytes
         self._find_mark = _finder_of(allowance.marks) if allowance.marks else None
-        self._longest_frame = longest_frame
+        self._max_event_bytes = max_event_bytes
         self._room, self._highest_count, self._until = allowance.size, allowance.count, allowance.until
         self._count_name, self._count = count or ("", 0)
         self._clock = clock
 
     def take(self, raw: bytes) -> bytes | None:
         """What the client should get for a frame of this run. None, with nothing done, for any other."""
-        if len(raw) > self._longest_frame:
+        if len(raw) > self._max_event_bytes:
             return None
         if self._opening:
             if not (start := self._opening(raw)):
@@ -91,15 +101,15 @@ class Run:
             return None
         try:
             if after := self._after:
-                head, _, count = raw.rpartition(self._between)
-                literal, count = raw[self._start : len(head) + 1], count[: -len(after)]
-                counts = loads(count)
-                number = counts[self._count_name]
-                is_next = type(number) is int and self._count < number <= self._highest_count
-                if not (is_next and raw.endswith(after)) or _LF in count or _CR in count:
+                head, _, rest = raw.rpartition(self._between)
+                literal, counts_json = raw[self._start : len(head) + 1], rest[: -len(after)]
+                counts = loads(counts_json)
+                generated = counts[self._count_name]
+                is_next = type(generated) is int and self._count < generated <= self._highest_count
+                if not (is_next and raw.endswith(after)) or _LF in counts_json or _CR in counts_json:
                     return None
             elif raw.endswith(self._between):
-                literal, count = raw[self._start : -self._end], b""
+                literal, counts_json = raw[self._start : -self._end], b""
             else:
                 return None
             token: str = loads(literal)
@@ -111,11 +121,11 @@ class Run:
         if self._until and self._clock() >= self._until:
             return None
         if after:
-            self._count, self.counts = number, counts
+            self._count, self.counts = generated, counts
         self._room = room
         self.tokens.append(token)
         write = self._write
-        return write(count, literal, token) if write else raw
+        return write(counts_json, literal, token) if write else raw
 
 
 @lru_cache(maxsize=64)

@@ -37,7 +37,11 @@ class Rule(Protocol):
 
 
 class BudgetRule:
-    """Cuts at the first token too many, which spares a reply that ends right on its budget."""
+    """Cuts before the chunk that would pass `cut_after`, so a reply that ends right there is spared.
+
+    `cut_after` is the budget, with the slack added if the backend was sent it and may stop by itself.
+    `tolerated` is the budget and the slack in any case.
+    """
 
     reason: CutReason = "budget"
 

@@ -23,11 +23,11 @@ class Shortcut:
         reader: CallReader,
         watch: Watch,
         running: RunningCount | None,
-        longest_frame: int,
+        max_event_bytes: int,
         clock: Callable[[], float],
     ) -> None:
         self._decoder, self._reader, self._watch, self._running = decoder, reader, watch, running
-        self._longest_frame, self._clock = longest_frame, clock
+        self._max_event_bytes, self._clock = max_event_bytes, clock
         self.run: Run | None = None
         self.uncharged = 0  # the size of the text that runs let through, until the call charges it
         self._empty_runs = 0
@@ -60,7 +60,7 @@ class Shortcut:
         allowance = self._watch.allowance(chunk.deltas[0], count)
         if not chunk.shape or allowance.size < _SMALLEST_ALLOWANCE:
             return
-        self._empty_runs += 1
+        self._empty_runs += 1  # it counts as empty until `end_run` finds tokens in it
         if tag_start := self._reader.tag_start(chunk):
             allowance.marks += (tag_start,)
         if write := writer.repeater(chunk):
@@ -70,7 +70,7 @@ class Shortcut:
                 write,
                 allowance,
                 count=self._count,
-                longest_frame=self._longest_frame,
+                max_event_bytes=self._max_event_bytes,
                 clock=self._clock,
             )
 

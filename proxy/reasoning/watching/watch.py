@@ -23,7 +23,6 @@ class Watch:
         if self.observer:
             self._first_rules[:0] = self.observer.rules
         self.rules = self._first_rules  # the watch is over when there are none
-        self._is_after_cut = False
         self.thought = Thought()
         self.answer_began = False
         self.waived_budget = False
@@ -36,7 +35,10 @@ class Watch:
 
     @property
     def peek_is_due(self) -> bool:
-        return self.sure is not None and self.sure.is_due and self.sure in self.rules
+        if not (self.sure and self.sure.is_due and self.sure in self.rules):
+            return False
+        # At its budget the backend may be closing the thought itself, and resuming would undo that.
+        return not self._plan.may_be_cut_by_backend(self.thought.tokens)
 
     def go_on_after_cut(self) -> None:
         """A model may think again. The time limit and a strict budget still count from the start."""
@@ -44,7 +46,7 @@ class Watch:
         lasting = ("time", "budget") if plan.is_strict else ("time",)
         self.rules = [rule for rule in self._first_rules if rule.reason in lasting]
         self.rules += [LoopRule(self.thought)] if plan.policy.break_loops else []
-        self._is_after_cut, self.answer_began = True, False
+        self.answer_began = False
 
     def waive(self, reason: CutReason) -> None:
         """The cut cannot be made, so stop asking the rule that wanted it."""
@@ -92,7 +94,8 @@ class Watch:
     def _note_answer(self, delta: Delta) -> None:
         if self.sure:
             self.sure.drop_peek()
-        is_first_answer = not (self.answer_began or self._is_after_cut or delta.finish or delta.reasoning)
+        # Only the first call carries the budget, so only that one can be cut by the backend.
+        is_first_answer = not (self.answer_began or self._earlier_tokens or delta.finish or delta.reasoning)
         if is_first_answer and self.thought.pieces and self._plan.is_watched:
             reasoning = "".join(self.thought.pieces)
             self.backend_cut = self.backend_just_cut = self._plan.ends_at_budget(

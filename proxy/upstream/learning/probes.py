@@ -52,7 +52,7 @@ class _Prober:
         return answer
 
     async def generate(self, body: Json, known: Sequence[Tags], *, until_it_thinks: bool) -> CallReader:
-        call = CallReader(known, continuation=until_it_thinks, spots_tags=True)
+        call = CallReader(known, answering=until_it_thinks, spots_tags=True)
         decoder = self._wire.decoder(self._backend.settings.max_event_bytes)
         stream = StreamReader(call, decoder, until_it_thinks=until_it_thinks)
         path, body = self._wire.encode(body)
