@@ -113,7 +113,7 @@ def test_the_chart_puts_each_budget_at_its_tokens_and_its_score():
 
 def test_axes_and_bars_have_round_numbers():
     assert [value for value, _ in Axis.reaching(570, 0, 1).ticks] == [0, 200, 400, 600]
-    assert list(Axis.reaching(0, 0, 1).ticks) == [0, 1]
+    assert list(Axis.reaching(0, 0, 1).ticks) == [(0, "0"), (1, "1")]
     assert histogram([0, 49, 50, 700]) == [Bar(0, 50, 2), Bar(50, 100, 1), Bar(700, 750, 1)]
 
 
