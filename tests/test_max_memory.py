@@ -10,9 +10,12 @@ import aiohttp
 import pytest
 
 from proxy.config.memory import MIB
+from proxy.core.codec import dumps_for_backend, loads
 from proxy.protocols.responses.writer import ResponseWriter
 from proxy.telemetry import headroom
 from proxy.telemetry.headroom import Headroom
+from proxy.upstream.http import pool
+from proxy.upstream.http.frugal import dumps_frugally
 from tests.support.backend import Stream, forever
 from tests.support.process import peak_mib, thinkgate
 from tests.support.wire import CHAT, DONE, HI, RESPONSES, chunk, completion, events_in, final_response
@@ -129,6 +132,27 @@ async def test_a_request_is_not_sent_if_the_room_to_encode_it_has_gone(proxy, ba
     monkeypatch.setattr(charges, "before_sending", lambda it: (setattr(process, "mib", 240), check(it)))
     assert await is_refused_for_memory(await proxy.chat(x="x" * 4 * MIB, thinking_budget=9))
     assert not backend.seen
+
+
+@pytest.mark.parametrize("mib, is_frugal", [(70, False), (150, True)])
+async def test_a_request_is_encoded_frugally_once_memory_is_half_full(
+    proxy, process, monkeypatch, mib, is_frugal
+):
+    encoded, process.mib = [], mib
+    monkeypatch.setattr(pool, "dumps_frugally", lambda body: encoded.append(body) or dumps_frugally(body))
+    assert (await proxy.respond(input="→" * 1000)).status == 200 and bool(encoded) == is_frugal
+
+
+def test_frugal_encoding_leaves_no_copy_in_a_string():
+    size = sys.getsizeof(text := "word " * 400 + chr(0x2192))
+    dumps_frugally({"messages": [{"content": text}]})
+    assert sys.getsizeof(text) == size
+
+
+@pytest.mark.parametrize("odd", [None, '"\\\n\0🌍' * 99, "\ud83d" * 300, 2**70, loads("[NaN]")], ids=range(5))
+def test_frugal_encoding_gives_the_same_bytes(odd):
+    body = {"messages": [{"content": "→" * 300}, {"content": odd}], "n": 1.5}
+    assert dumps_frugally(body) == dumps_for_backend(body)
 
 
 async def test_a_stored_chain_is_read_only_if_it_fits(proxy, process, monkeypatch):

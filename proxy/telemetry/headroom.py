@@ -61,6 +61,8 @@ class Headroom:
         self._for_new, self._for_running = limit - 2 * margin, limit - margin
         self._for_endings = limit - margin * 2 // 3
         self.most = self._for_new - IDLE_PROCESS_BYTES  # what a request that is alone could get
+        self.is_half_full = False  # when last measured; saving memory is then worth some time
+        self._half = limit // 2
         self.reserved = 0
         self.freed = 0  # by turns that have ended since the last trim; it still shows as resident
         self._measured = 0
@@ -105,6 +107,7 @@ class Headroom:
                 self._rest_until[free] = start + (time.monotonic() - start) * _REST_FACTOR
                 used = self._used()
         self._unmeasured = min(_MEASURE_EVERY_BYTES, self._for_new - used) - size
+        self.is_half_full = used > self._half
         return used + size <= ceiling
 
     def _used(self) -> int:

@@ -20,6 +20,7 @@ from proxy.core.charges import FREE, Chargeable
 from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError
 from proxy.telemetry.headroom import Headroom
+from proxy.upstream.http.frugal import dumps_frugally
 from proxy.upstream.http.pump import Tap, install_taps, went_silent
 from proxy.upstream.http.response import BackendResponse
 
@@ -89,7 +90,8 @@ class Pool:
         silence = self._loop.call_later(self._idle_timeout, self._give_up, tap)
         try:
             charges.before_sending()
-            data = dumps_for_backend(body) if isinstance(body, dict) else body
+            encode = dumps_frugally if self._headroom.is_half_full else dumps_for_backend
+            data = encode(body) if isinstance(body, dict) else body
             await self._write(reply, tap, method, target, self._complete(headers, method, data, reuse), data)
             del data
             while True:
