@@ -253,4 +253,6 @@ async def test_a_real_process_stays_within_it(backend):
 
             statuses = Counter(await asyncio.gather(*(status() for _ in range(60))))
             assert set(statuses) == {200, 503} and peak_mib(proxy.pid) <= 128
-            assert await status() == 200
+            async with asyncio.timeout(10):  # the rest of the refused bodies may still be arriving
+                while await status() != 200:
+                    await asyncio.sleep(0.1)
