@@ -11,6 +11,7 @@ import pytest
 
 from proxy.config.memory import MIB
 from proxy.core.codec import dumps_for_backend, loads
+from proxy.core.errors import ApiError
 from proxy.protocols.responses.writer import ResponseWriter
 from proxy.telemetry import headroom
 from proxy.telemetry.headroom import Headroom
@@ -66,16 +67,21 @@ def test_memory_is_freed_before_anything_is_refused(process, monkeypatch):
     assert Headroom(256 * MIB).admits(MIB)
 
 
+@pytest.mark.parametrize("is_refused", [False, True])
 @pytest.mark.parametrize("held, is_admitted", [(1000, False), (3 * MIB, True)])
 async def test_the_memory_of_a_large_turn_is_given_back_even_while_trimming_rests(
-    proxy, process, monkeypatch, held, is_admitted
+    proxy, process, monkeypatch, held, is_admitted, is_refused
 ):
     room, charges = proxy.gateway.snapshot.headroom, proxy.gateway.new_charges()
     charges.request(held)
     monkeypatch.setattr(headroom, "_REST_FACTOR", 10**12)
     process.mib = NO_NEW_WORK
     assert not room.admits(1)
-    charges.release()
+    if is_refused:
+        with pytest.raises(ApiError):
+            charges.request(1)
+    else:
+        charges.release()
     monkeypatch.setattr(headroom, "_malloc_trim", lambda _: setattr(process, "mib", 70))
     assert room.admits(1) == is_admitted
 

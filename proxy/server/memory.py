@@ -130,6 +130,7 @@ class Charges:
         """Evict to make room for `size` bytes. Raises a 503 if that is not enough."""
         self._worker.trim_to(self._worker.total - size)
         if not self._headroom.admits(size):
+            self._headroom.freed += self._own  # others will ask before this turn is released
             raise no_room()
 
     def _reserve(self, size: int) -> None:

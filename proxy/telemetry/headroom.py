@@ -64,7 +64,7 @@ class Headroom:
         self.is_half_full = False  # when last measured; saving memory is then worth some time
         self._half = limit // 2
         self.reserved = 0
-        self.freed = 0  # by turns that have ended since the last trim; it still shows as resident
+        self.freed = 0  # by turns that ended or were refused; it shows as resident until a trim
         self._measured = 0
         self._unmeasured = 0  # what may still be granted before the next measurement
         self._rest_until = {trim: 0.0, _collect: 0.0}

@@ -45,7 +45,7 @@ def test_a_crowd_of_large_requests_causes_no_restart(installed):
     outcomes = installed.send("crowd", 120)
     print(outcomes)
     assert set(outcomes) - {"503 from thinkgate"} == {"completed"}
-    assert installed.send("one") == {"completed": 1}
+    assert installed.send("crowd", 40) == {"completed": 40}
     assert installed.restarts() == 0
 
 
