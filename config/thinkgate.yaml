@@ -17,7 +17,8 @@ tokenizer: null       # a tokenizer.json or a Hugging Face name; needs the `toke
 budget_field: null    # where the backend reads a budget, such as extra.thinking_budget, in place of the dialect's
 history_field: null   # where it reads the reasoning of earlier turns, likewise
 responses: auto       # `relay` uses the backend's own /v1/responses; `auto` does so for OpenAI, and else translates
-messages: auto        # the same for /v1/messages; `auto` translates for self-hosted engines, and else relays
+messages: auto        # the same for /v1/messages; `auto` relays only to a backend that is no self-hosted engine,
+                      # and only if thinkgate has no budget or rule for the request
 context_window: null  # in tokens, for Codex's catalogue, where the backend does not say
 busy: null            # such as {above: 32, budget: 1024}: with that many generations running, lower the budget
 affinity_header: null # the header that a router hashes on, such as X-Session-Id; all calls of a reply share it
@@ -34,7 +35,7 @@ ensure_answer: false  # keep that room on every request with a cap, and ask agai
 stop_when_sure: false # cut once the model is sure of its answer: true, or a confidence in place of 0.98
 sure_interval: 256    # the least reasoning between two peeks, in tokens
 sure_cue: "\n**Final Answer**\n\\boxed"  # a peek puts this after the thought, to ask for the answer
-break_loops: false    # cut reasoning that has begun to repeat itself
+break_loops: false    # cut reasoning that repeats itself, or has stopped saying anything new
 max_thinking_seconds: null  # cut reasoning that goes on for longer
 observe: false        # apply none of the above, and report what they would have cut; see docs/rollout.md
 enforce: true         # false only forwards the budget, and reports an overrun
