@@ -10,6 +10,7 @@ _WIDE_TEXT_FACTOR = 3  # one emoji makes Python keep a whole string at four byte
 _PEAK_FACTOR, _PEAK_FACTOR_IF_WIDE = 4, 7
 _PEAK_BYTES_PER_VALUE = 320
 _COUNTED_AT_ONCE_BYTES = 64 * 1024  # splitting at quotes can take forty times the size of the text
+_OPENS_NO_VALUE = bytes(byte for byte in range(256) if byte not in b",[{")
 
 
 class ValueCounter:
@@ -38,6 +39,11 @@ class ValueCounter:
         # A container has one value more than it has commas, unless it is empty.
         joined, self._last = self._last + bare, bare[-1:] or self._last
         self.values += sum(map(bare.count, (b",", b"[", b"{"))) - joined.count(b"[]") - joined.count(b"{}")
+
+
+def most_values_in(raw: bytes) -> int:
+    """A quick upper bound on the values in JSON text. It also counts the commas and brackets in strings."""
+    return 1 + len(raw.translate(None, _OPENS_NO_VALUE))
 
 
 def depth_and_values(body: Any, deepest: int) -> tuple[int, int]:
