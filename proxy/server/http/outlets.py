@@ -15,6 +15,7 @@ from proxy.core.errors import ApiError
 from proxy.server.outlet import ClientLeft
 from proxy.telemetry.headroom import Headroom, no_room
 from proxy.telemetry.record import Record
+from proxy.upstream.http.alarms import shared_alarms
 
 UNBUFFERED = {
     "Cache-Control": "no-cache",
@@ -36,34 +37,34 @@ async def until_sent(writer: AbstractStreamWriter) -> None:
 class ClientTimeout:
     """Waits for a client to read, and drops one that has read nothing for `timeout` seconds."""
 
-    __slots__ = ("_protocol", "_record", "_timeout", "_timer")
+    __slots__ = ("_alarms", "_protocol", "_record", "_stalls", "_timeout", "_unsent")
 
     def __init__(self, protocol: web.RequestHandler, record: Record, timeout: float) -> None:
         self._protocol, self._record, self._timeout = protocol, record, timeout
+        self._alarms = shared_alarms(asyncio.get_running_loop(), timeout / _CHECKS_PER_TIMEOUT)
 
     async def wait(self, sending: Awaitable[None]) -> None:
         """Raises ConnectionError if the client leaves, or is dropped, before all is sent."""
-        self._check_later(0, 0)
+        self._unsent = self._stalls = 0
+        self._alarms.set(self._check)
         try:
             await sending
         finally:
-            self._timer.cancel()
+            self._alarms.cancel(self._check)
         if self._protocol.transport is None and self._protocol.writing_paused:
             raise ConnectionResetError
 
-    def _check_later(self, unsent: int, stalls: int) -> None:
-        delay = self._timeout / _CHECKS_PER_TIMEOUT
-        self._timer = asyncio.get_running_loop().call_later(delay, self._check, unsent, stalls)
-
-    def _check(self, unsent_before: int, stalls: int) -> None:
-        if transport := self._protocol.transport:
-            unsent = transport.get_write_buffer_size()
-            if unsent < unsent_before or stalls < _CHECKS_PER_TIMEOUT - 1:
-                return self._check_later(unsent, 0 if unsent < unsent_before else stalls + 1)
+    def _check(self) -> None:
+        if not (transport := self._protocol.transport):
+            return
+        unsent = transport.get_write_buffer_size()
+        self._unsent, self._stalls = unsent, 0 if unsent < self._unsent else self._stalls + 1
+        if self._stalls < _CHECKS_PER_TIMEOUT:
+            self._alarms.set(self._check)
+        else:
             message = f"The client read nothing for {self._timeout:g} seconds."
             self._record.end_with(ApiError(408, message, code="client_timeout"))
             transport.abort()
-        return None
 
 
 class WholeResponse(web.Response):

@@ -8,7 +8,7 @@ this leans on aiohttp's internals, which tests/test_connection.py checks.
 import asyncio
 import ssl
 from collections.abc import AsyncIterable, AsyncIterator
-from http import HTTPStatus
+from functools import partial
 from typing import cast
 
 import aiohttp
@@ -20,6 +20,7 @@ from proxy.core.charges import FREE, Chargeable
 from proxy.core.codec import Json, dumps_for_backend
 from proxy.core.errors import ApiError
 from proxy.telemetry.headroom import Headroom
+from proxy.upstream.http.alarms import Alarms
 from proxy.upstream.http.frugal import dumps_frugally
 from proxy.upstream.http.pump import Tap, install_taps, went_silent
 from proxy.upstream.http.response import BackendResponse
@@ -50,6 +51,7 @@ class Pool:
         self._address = aiohttp.ClientRequest("POST", origin, loop=self._loop, proxy=proxy)
         self._connect_timeout = aiohttp.ClientTimeout(connect=connect_timeout)
         self._idle_timeout, self._headroom = idle_timeout, headroom
+        self._silences = Alarms(self._loop, idle_timeout)
         self._reusing = aiohttp.TCPConnector(ssl=tls, limit=0, keepalive_timeout=_KEEP_IDLE_S)
         self._single_use = aiohttp.TCPConnector(ssl=tls, limit=0, force_close=True)
         for connector in (self._reusing, self._single_use):
@@ -87,7 +89,7 @@ class Pool:
             read_bufsize=_READ_AHEAD_BYTES,
         )
         reply = BackendResponse(connection, tap)
-        silence = self._loop.call_later(self._idle_timeout, self._give_up, tap)
+        self._silences.set(give_up := partial(self._give_up, tap))
         try:
             charges.before_sending()
             encode = dumps_frugally if self._headroom.is_half_full else dumps_for_backend
@@ -96,7 +98,7 @@ class Pool:
             del data
             while True:
                 message, content = await tap.read()
-                if message.code == HTTPStatus.REQUEST_TIMEOUT and self._loop.time() < resend_until:
+                if message.code == 408 and self._loop.time() < resend_until:
                     reply.close()  # the backend was dropping the idle connection as the request set off
                     break
                 if message.code >= 200:
@@ -109,7 +111,7 @@ class Pool:
             if not (was_dead and self._loop.time() < resend_until):
                 raise
         finally:
-            silence.cancel()
+            self._silences.cancel(give_up)
         return await self.send(method, target, headers, body, reuse=False, decode=decode, charges=charges)
 
     def _complete(self, given: CIMultiDict[str], method: str, body: _Bytes, reuse: bool) -> CIMultiDict[str]:
