@@ -15,6 +15,8 @@ from proxy.reasoning.planning.budget import BudgetPolicy
 from proxy.telemetry.headroom import headroom_under
 from proxy.upstream.routing import Router, Upstream
 
+_MOST_TARGETS = 128  # that are remembered; clients choose the names, so there is no end to them
+
 
 @dataclass(frozen=True, slots=True)
 class Target:
@@ -42,6 +44,7 @@ class Snapshot:
         self.keys = KeyRing(settings)
         self.router = Router()
         self._policies: dict[tuple[Upstream, ClientKey | None, str | None], BudgetPolicy] = {}
+        self._targets: dict[tuple[ClientKey | None, str], Target] = {}
         self._turns = 0
         self._unused: asyncio.Event | None = None  # made when a reload replaces this snapshot
 
@@ -63,6 +66,13 @@ class Snapshot:
 
     def target(self, key: ClientKey | None, sent: str) -> Target:
         """Raises a 404 for a model that this key cannot use, and a 400 for a bad suffix."""
+        if not (target := self._targets.get((key, sent))):
+            if len(self._targets) >= _MOST_TARGETS:
+                self._targets.clear()
+            target = self._targets[key, sent] = self._find_target(key, sent)
+        return target
+
+    def _find_target(self, key: ClientKey | None, sent: str) -> Target:
         name = ModelName.read(sent, self.settings)
         if (key and not key.may_use(name.bare)) or not (upstream := self.router.find(name.real)):
             raise model_not_found(name.bare)

@@ -35,6 +35,7 @@ class Backend:
         self.settings = settings
         self.address = Address(options.url)
         self.name = options.name or self.address.authority
+        self.full_name = f"upstream {self.name} {options.url}"  # the same in every worker, and after a reload
         self.fixed_dialect = DIALECTS.get(options.dialect) or by_host(self.address.host)
         self._pool = Pool(
             self.address.origin,

@@ -25,7 +25,7 @@ class Register:
         self.running: dict[Claim, None] = {}  # the oldest comes first
 
     def is_busy(self, backend: Backend, above: int) -> bool:
-        return self.counts.total(_name_of(backend)) >= above
+        return self.counts.total(backend.full_name) >= above
 
     def listed(self) -> list[Json]:
         return [claim.row() for claim in islice(self.running, MOST_LISTED)]
@@ -42,7 +42,7 @@ class Claim:
     def __init__(self, register: Register, record: Record, key: ClientKey | None, backend: Backend) -> None:
         """Raises a 429 if the key has no place free."""
         self._register, self._counts, self._record = register, register.counts, record
-        self._upstream = _name_of(backend)
+        self._upstream = backend.full_name
         self._key = f"key {key.name}" if key and key.options else None
         self._most = key.options.max_concurrent if key and key.options else None
         self._held = 0
@@ -104,7 +104,3 @@ class Claim:
         self._counts.add(self._upstream, -places)
         if self._key:
             self._counts.add(self._key, -places)
-
-
-def _name_of(backend: Backend) -> str:
-    return f"upstream {backend.name} {backend.options.url}"
