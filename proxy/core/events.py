@@ -110,7 +110,7 @@ class SureReport:
         return {"peeks": self.peeks, "peek_tokens": self.peek_tokens, "confidence": confidence}
 
 
-@dataclass(slots=True, frozen=True)
+@dataclass(slots=True)
 class Outcome:
     """How a reply ended and what it used. `usage` has the shape of chat completions."""
 

@@ -42,11 +42,14 @@ def read_fields(model: type[FieldsT], value: Any, at: str = "") -> FieldsT:
 
 def get(body: Json, path: str) -> Any:
     """The value at a name or a dotted path, or None."""
-    head, _, rest = path.partition(".")
-    value = body.get(head)
-    if not rest:
-        return value
-    return get(value, rest) if isinstance(value, dict) else None
+    if "." not in path:
+        return body.get(path)
+    value: Any = body
+    for name in path.split("."):
+        if not isinstance(value, dict):
+            return None
+        value = value.get(name)
+    return value
 
 
 def put(body: Json, path: str, value: Any) -> None:

@@ -1,5 +1,7 @@
 """Every provider's finish reasons, by meaning. All apply to any backend, since one may front another."""
 
+from collections.abc import Iterator
+
 CALLED_A_TOOL = frozenset({"tool_calls", "function_call", "tool_use"})
 FINISHED = CALLED_A_TOOL | {"stop", "eos", "eos_token", "end_turn", "stop_sequence"}
 STOPPED_SHORT = frozenset(
@@ -38,6 +40,6 @@ FAILED = frozenset(
 )
 
 
-def words_in(reason: str) -> list[str]:
+def words_in(reason: str) -> Iterator[str]:
     """Gemini writes them in capitals, and sometimes two at once, as in `content_filter: SAFETY`."""
-    return [word.strip() for word in reason[:100].lower().split(":")]
+    return map(str.strip, reason[:100].lower().split(":"))

@@ -25,7 +25,7 @@ Purpose = Literal["thinking", "answering"]
 _MOST_BLANK_CHUNKS = 64
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Equipment:
     """What all the calls of one generation share."""
 

@@ -319,7 +319,8 @@ class Generation:
     ) -> Call:
         self._request = request
         self._left_open = None
-        self.call = Call(self.plan, reader, self._watch, self._equipment, self._spent(), form, wire)
+        spent = self._spent() if self.calls else 0
+        self.call = Call(self.plan, reader, self._watch, self._equipment, spent, form, wire)
         self.calls.append(self.call)
         self._watch.follow(self.call.meter)
         self._enter(State.TO_SEND)
@@ -361,7 +362,9 @@ class Generation:
     def _end(self, error: ApiError | None) -> bytes:
         call = self.call
         call.error = error and error.bare()
-        out = (b"" if error else self._release()) + self._write_last_chunks()
+        out = self._release() if not error and (call.withheld or call.on_trial) else b""
+        if call.last_chunks:
+            out += self._write_last_chunks()
         self._enter(State.ENDED)
         return out + b"".join(map(self._writer.write, call.reader.unfinished_tags()))
 

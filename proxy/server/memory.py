@@ -151,7 +151,8 @@ class Charges:
             raise ApiError(503, message, code="max_held_bytes", retry_after="1")
         worker.total += size
         self._own += size
-        worker.trim_to(self._limit)
+        if worker.evictable:
+            worker.trim_to(self._limit)
 
     def reply(self, size: int) -> None:
         """Count more of a reply that has to be held until it ends."""

@@ -93,8 +93,11 @@ class Turn(ABC):
         if not record.http_status and self.gateway.drain.is_over:
             record.end_with(shutting_down())
         record.note_sent(CLIENT_LEFT)
-        for error in filter(None, (record.failure, *(each.ending.error for each in record.batch or ()))):
+        if error := record.failure:
             error.bare()
+        for outcome in record.batch or ():
+            if error := outcome.ending.error:
+                error.bare()
         self.charges.release()
         self.leave_place()
         if self._is_running:

@@ -63,6 +63,8 @@ class Record:
     @property
     def generations(self) -> list[Outcome]:
         """A request that the backend refused as the client's fault generated nothing, and did not fail."""
+        if self.outcome and not (self.batch or self.outcome.ending.error):
+            return [self.outcome]
         outcomes = self.batch or ([self.outcome] if self.outcome else [])
         return [
             outcome

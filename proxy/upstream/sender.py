@@ -72,7 +72,8 @@ class Sender:
 
     async def send(self, request: Json) -> None:
         dialect, caller = self._plan.dialect, self._caller
-        await self.make_way()
+        if self._reply:
+            await self.make_way()
         self._streams = bool(request.get("stream"))
         path, body = self._encode(request)
         data = self._raw if self._raw and body == self._plan.request else body

@@ -28,6 +28,7 @@ SPELLINGS = (
     "custom_params.thinking_budget",
 )
 BUDGET_KEYS = frozenset(path.partition(".")[0] for path in SPELLINGS)
+_EFFORT_KEYS = frozenset({"reasoning_effort", "reasoning", "output_config"})
 _CONTAINERS = [path.partition(".")[0] for path in SPELLINGS if "." in path]
 # The operator's budgets and rules, which `observe` works out and does not apply.
 _OBSERVED = (
@@ -55,7 +56,7 @@ class Ceiling:
     is_off: bool
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True)
 class Budget:
     """What is decided for one request."""
 
@@ -226,6 +227,8 @@ def has_budget(body: Json, policy: BudgetPolicy) -> bool:
 
 
 def effort_in(body: Json) -> str:
+    if _EFFORT_KEYS.isdisjoint(body):
+        return ""
     effort = (
         body.get("reasoning_effort") or get(body, "reasoning.effort") or get(body, "output_config.effort")
     )

@@ -47,6 +47,7 @@ class Plan:
     is_native: bool = False  # for a backend's own Responses API, which is relayed and not watched
     is_watched: bool = False
     time_limit: float | None = None
+    peeks: bool = False  # `stop_when_sure` applies
     sure_skipped: WhySkipped | None = None  # why `stop_when_sure` cannot apply, though it is on
     cut_after: int | None = None  # the reasoning tokens past which the budget cuts; None where it cannot
     budget_lowered: WhyLowered | None = None
@@ -75,10 +76,6 @@ class Plan:
     @property
     def rescues(self) -> bool:
         return self.is_watched and self.policy.ensure_answer
-
-    @property
-    def peeks(self) -> bool:
-        return bool(self.policy.stop_when_sure) and not self.sure_skipped
 
     @property
     def starts_in_think_block(self) -> bool:
@@ -159,6 +156,7 @@ def make_plan(
 
     if policy.stop_when_sure:
         plan.sure_skipped = _obstacle_to_a_peek(plan)
+        plan.peeks = not plan.sure_skipped
     has_rules = time_limit or policy.break_loops or policy.ensure_answer or plan.peeks
     if (budget.tokens is not None or has_rules) and _can_be_watched(plan):
         _watch(plan, budget, time_limit)

@@ -82,7 +82,10 @@ def cap_fields(dialect: Dialect) -> tuple[str, ...]:
 
 
 def cap_in(body: Json, dialect: Dialect) -> int | None:
-    return next(filter(None, (count_at(body, name) for name in cap_fields(dialect))), None)
+    for name in cap_fields(dialect):
+        if name in body and (cap := count_at(body, name)):
+            return cap
+    return None
 
 
 def fit_cap(body: Json, dialect: Dialect, cap: int, refused: Set[str], *, is_translated: bool) -> list[Guess]:

@@ -37,6 +37,8 @@ def switches_in(body: Json) -> tuple[tuple[str, bool | str], ...]:
 
 def asks_to_think(body: Json) -> bool | None:
     """None if the request switches thinking neither on nor off. Where two switches disagree, off wins."""
+    if SWITCH_KEYS.isdisjoint(body):
+        return None
     asked = [value != _SWITCHES[path][0] for path, value in switches_in(body) if value in _SWITCHES[path]]
     return all(asked) if asked else None
 

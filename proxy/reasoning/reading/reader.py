@@ -2,6 +2,7 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from operator import attrgetter
 from typing import Any
 
 from proxy.core.codec import Json, object_in
@@ -13,6 +14,8 @@ from proxy.dialects.wire import Decoder
 from proxy.reasoning.reading.choice import INLINE, Choice
 from proxy.reasoning.reading.extraction import call_parts, misshapen, reasoning_in, text_of
 from proxy.reasoning.think_tags import KNOWN_TAGS, LeadingTag, Style, Tags, TagSpotter, ThinkSplitter
+
+_HAS_REASONED, _HAS_ANSWERED = attrgetter("has_reasoned"), attrgetter("has_answered")
 
 
 class CallReader:
@@ -54,11 +57,11 @@ class CallReader:
 
     @property
     def has_reasoned(self) -> bool:
-        return any(choice.has_reasoned for choice in self.choices.values())
+        return any(map(_HAS_REASONED, self.choices.values()))
 
     @property
     def has_answered(self) -> bool:
-        return any(choice.has_answered for choice in self.choices.values())
+        return any(map(_HAS_ANSWERED, self.choices.values()))
 
     @property
     def has_tag_in_answer(self) -> bool:

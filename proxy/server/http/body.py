@@ -57,14 +57,19 @@ async def body_pieces(request: web.Request, settings: Settings) -> AsyncGenerato
         raise bad_request("The request body is cut short, or its chunks are malformed.") from None
 
 
-async def read_encoded(request: web.Request, settings: Settings, charges: Charges) -> bytes:
+def read_if_arrived(request: web.Request, settings: Settings, charges: Charges) -> bytes | None:
+    """The body, still encoded, if there is no need to wait for it. A small one arrives with its headers."""
     content = request.content
-    if content.is_eof() and not content.exception():  # a small body has arrived with its headers
-        _check_whole(request)
-        raw = content.read_nowait()
-        check_length(len(raw), settings)
-        charges.request(len(raw))
-        return raw
+    if not content.is_eof() or content.exception():
+        return None
+    _check_whole(request)
+    raw = content.read_nowait()
+    check_length(len(raw), settings)
+    charges.request(len(raw))
+    return raw
+
+
+async def read_encoded(request: web.Request, settings: Settings, charges: Charges) -> bytes:
     return await _gather(body_pieces(request, settings), charges)
 
 

@@ -8,7 +8,7 @@ from proxy.core.codec import Json, dumps
 from proxy.core.events import Outcome
 from proxy.protocols.writer import SSE_TYPE, HttpWriter
 from proxy.server.gateway import Gateway
-from proxy.server.http.body import decode, read_encoded
+from proxy.server.http.body import decode, read_encoded, read_if_arrived
 from proxy.server.http.outlets import UNBUFFERED, BodyOutlet, ClientTimeout, StreamOutlet, WholeResponse
 from proxy.server.outlet import ClientOutlet
 from proxy.server.parsing import parse_request
@@ -34,6 +34,8 @@ class HttpTurn(Turn):
         return (await self.parse(await self.read_encoded()))[0]
 
     async def read_encoded(self) -> bytes:
+        if (raw := read_if_arrived(self.request, self.settings, self.charges)) is not None:
+            return raw
         with self.gateway.drain.deadline:
             return await read_encoded(self.request, self.settings, self.charges)
 
