@@ -35,7 +35,10 @@ class Span:
         if self.chars < _SAMPLE_CHARS:
             self.sample += text[:_SAMPLE_CHARS]
         self.chunks += len(pieces)
-        self.joined += len(_JOINED_CHUNK.findall(_SEAM + _SEAM.join(pieces)))
+        if len(pieces) == 1:
+            self.joined += text[:1] == " " and text[1:2].isdecimal()
+        else:
+            self.joined += len(_JOINED_CHUNK.findall(_SEAM + _SEAM.join(pieces)))
         self.chars += len(text)
 
     def extend(self, other: "Span") -> None:

@@ -31,7 +31,7 @@ class Spend:
 def spend_of(generation: Generation, outcome: Outcome | None) -> Spend | None:
     """`outcome` is None if the client left. There is no spend if the backend showed nothing."""
     last, usage = generation.call.reader, outcome.usage if outcome else None
-    if usage and last.usage and (has_finished(last) or not last.streamed):
+    if usage and last.usage and (not last.streamed or has_finished(last)):
         spend = Spend(usage)
     elif any(call.reader.choices or call.reader.usage for call in generation.calls):
         spend = Spend(_estimate(generation, generation.tally(), usage), is_estimated=True)

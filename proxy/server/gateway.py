@@ -33,10 +33,10 @@ class Gateway:
         self.register = Register(Counts(crew.rows, worker))
         self.quotas = Quotas(self.store, lambda: self.settings.keys)
         self.board = Board(crew, worker, self.register)
-        self.metrics = Metrics()
+        self.drain = drain = Drain()
+        self.metrics = Metrics(lambda: drain.in_flight)
         self.metrics.keep_labels(model for _, model in self.board.own.rows)
         self.reporter = Reporter(self.metrics, self.board.own, self.quotas.charge)
-        self.drain = Drain()
         self.memory = Memory()
         self.tracer: Tracer | None = None
         self._closing: set[asyncio.Task[None]] = set()

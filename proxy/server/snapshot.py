@@ -41,7 +41,7 @@ class Snapshot:
         self.settings = settings
         self.limits = settings.memory_limits()
         self.headroom = headroom_under(self.limits.resident_bytes)
-        self.keys = KeyRing(settings)
+        self.keys, self.has_keys = KeyRing(settings), settings.has_keys
         self.router = Router()
         self._policies: dict[tuple[Upstream, ClientKey | None, str | None], BudgetPolicy] = {}
         self._targets: dict[tuple[ClientKey | None, str], Target] = {}

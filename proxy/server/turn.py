@@ -62,7 +62,7 @@ class Turn(ABC):
         return self.key is not None and self.key.is_restricted
 
     def check_key(self) -> None:
-        if self.settings.has_keys:
+        if self.snapshot.has_keys:
             self.key = self.snapshot.keys.find(headers.credentials(self.client_headers))
             if self.key is None:
                 raise self.wrong_key()
@@ -86,7 +86,8 @@ class Turn(ABC):
         self._is_running = True
         drain.enter()
         self.snapshot.enter()
-        self.gateway.metrics.in_flight.inc()
+        if gauge := self.gateway.metrics.shared_in_flight:
+            gauge.inc()
 
     def close(self) -> None:
         record = self.record
@@ -103,7 +104,8 @@ class Turn(ABC):
         if self._is_running:
             self.gateway.drain.leave()
             self.snapshot.leave()
-            self.gateway.metrics.in_flight.dec()
+            if gauge := self.gateway.metrics.shared_in_flight:
+                gauge.dec()
         self.gateway.reporter.report(record)
 
     def route_to(self, model: str) -> Target:
@@ -169,7 +171,7 @@ class Turn(ABC):
         passed[headers.REQUEST_ID] = self.record.request_id
         if not same_body:
             passed["Content-Type"] = "application/json"
-        if self.settings.has_keys:
+        if self.snapshot.has_keys:
             for name in CREDENTIALS:
                 passed.popall(name, None)
         if self._cors:  # thinkgate has allowed this origin, and Ollama would refuse it
@@ -186,7 +188,8 @@ class Turn(ABC):
     def adopt_headers(self, given: Mapping[str, str], *, same_body: bool = False) -> None:
         """Pass on a backend's own headers, such as its rate limits."""
         self.reply_headers.update(headers.passed_on(given, same_body=same_body))
-        self.reply_headers.update(self._cors)
+        if self._cors:
+            self.reply_headers.update(self._cors)
 
     async def pipeline(self, target: Target, *, translated: bool = False, generates: bool = True) -> Pipeline:
         """A turn that `generates` takes its place here."""

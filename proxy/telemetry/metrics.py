@@ -1,7 +1,7 @@
 """Prometheus metrics, under OpenTelemetry's GenAI names where those exist."""
 
 import os
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from functools import cache
 from typing import TypeVar
@@ -47,7 +47,8 @@ def forget_worker(pid: int) -> None:
 
 
 class Metrics:
-    def __init__(self) -> None:
+    def __init__(self, in_flight: Callable[[], int]) -> None:
+        """`in_flight` says how many requests this worker is serving."""
         disable_created_metrics()  # type: ignore[no-untyped-call]
         self._registry = registry = CollectorRegistry()
         self._models: set[str] = set()
@@ -99,12 +100,15 @@ class Metrics:
             self.reloads.labels(result)  # a series that appears at 1 shows no increase
         self._requests = counter("thinkgate_http_requests", "Requests, by HTTP status.", "route", "code")
         self.store_failures = counter("thinkgate_store_failures", "Responses that could not be stored.")
-        self.in_flight = Gauge(
+        gauge = Gauge(
             "thinkgate_requests_in_flight",
             "Requests being served.",
             registry=registry,
             multiprocess_mode="livesum",
         )
+        gauge.set_function(in_flight)
+        # A scrape can ask only its own worker, so several must keep their counts in files.
+        self.shared_in_flight = gauge if _SHARED_FOLDER in os.environ else None
 
     def observe(self, record: Record, now: float, model: str, tokens: Mapping[str, int]) -> None:
         """`model` is the record's label, and `tokens` are its own."""

@@ -1,7 +1,7 @@
 """The I/O of one generation: its calls, the probes behind a cut, its peeks, and counting its tokens."""
 
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Coroutine, Mapping, Sequence
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError
@@ -32,13 +32,8 @@ class BackendLink(Sender):
         self._cut_at = 0.0
         self._raw_wire: Wire | None = None  # set once it is known that a second call must go that way
 
-    async def send(self, request: Json) -> None:
-        if self._raw_wire:
-            with self._caller.deadline:
-                await self.make_way()
-                prompt = await rendered_prompt(self._backend, self._plan.dialect, request, self._headers)
-            self._wire, request = self._raw_wire, request | {"prompt": prompt}
-        await super().send(request)
+    def send(self, request: Json) -> Coroutine[None, None, None]:
+        return self._send_raw(request, self._raw_wire) if self._raw_wire else super().send(request)
 
     async def read(self, generation: Generation) -> None:
         assert self._reply
@@ -100,6 +95,13 @@ class BackendLink(Sender):
                 )
         except ApiError:
             return {}  # an estimate is better than a reply with no ending
+
+    async def _send_raw(self, request: Json, wire: Wire) -> None:
+        with self._caller.deadline:
+            await self.make_way()
+            prompt = await rendered_prompt(self._backend, self._plan.dialect, request, self._headers)
+        self._wire = wire
+        await super().send(request | {"prompt": prompt})
 
     async def _can_keep_format(self, generation: Generation) -> bool:
         """If only a raw generation would keep it, second calls are sent that way from now on."""

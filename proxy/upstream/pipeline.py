@@ -56,14 +56,10 @@ class Pipeline:
         translated: bool = False,
     ) -> "Pipeline":
         """With no `policy`, the upstream's applies. A `translated` request came in another protocol."""
-        with caller.deadline:
-            return cls(
-                upstream,
-                await upstream.dialect(caller.headers),
-                caller,
-                policy or upstream.policy,
-                translated,
-            )
+        if not (dialect := upstream.detector.trusted):
+            with caller.deadline:
+                dialect = await upstream.detector.dialect(caller.headers)
+        return cls(upstream, upstream.adjusted(dialect), caller, policy or upstream.policy, translated)
 
     def plan(self, request: Json) -> Plan:
         plan = make_plan(

@@ -57,8 +57,11 @@ class Upstream:
 
     async def dialect(self, headers: Headers) -> Dialect:
         """The backend's dialect, with the fields that the settings replace."""
-        dialect, options = await self.detector.dialect(headers), self.backend.options
+        return self.adjusted(await self.detector.dialect(headers))
+
+    def adjusted(self, dialect: Dialect) -> Dialect:
         if dialect.name not in self._adjusted:
+            options = self.backend.options
             self._adjusted[dialect.name] = dialect.with_fields(options.budget_field, options.history_field)
         return self._adjusted[dialect.name]
 

@@ -87,7 +87,8 @@ class Sender:
         try:
             with caller.deadline:
                 self._reply = reply = await self._upstream.call(post, dialect, self._plan.model, headers)
-                await self._backend.raise_for_status(reply)
+                if reply.status != 200:
+                    await self._backend.raise_for_status(reply)
         except ApiError as error:
             self._note_failure(error)
             raise
@@ -104,12 +105,14 @@ class Sender:
         reply, settings, caller = self._reply, self._backend.settings, self._caller
         assert reply
         try:
+            if not self._is_stream(reply):
+                if (whole := reply.read_if_arrived(settings.max_body_bytes, caller.charges.reply)) is None:
+                    with caller.deadline:
+                        whole = await reply.read(
+                            settings.max_body_bytes, settings.idle_timeout, caller.charges.reply
+                        )
+                return self.write(reader.feed_whole(whole))
             with caller.deadline:
-                if not self._is_stream(reply):
-                    whole = await reply.read(
-                        settings.max_body_bytes, settings.idle_timeout, caller.charges.reply
-                    )
-                    return self.write(reader.feed_whole(whole))
                 await reply.pump(reader, self._outlet, settings.idle_timeout)
             if not reader.stopped:
                 self.write(reader.feed_end())

@@ -138,7 +138,7 @@ class Connection(web.RequestHandler):
     def data_received(self, data: bytes) -> None:
         """Many connections can each bring a large read before any handler runs, so this asks for room."""
         headroom, size = self._all.gateway.snapshot.headroom, len(data) * _COPIES_OF_A_READ
-        if headroom.admits(size) or not data:
+        if not data or headroom.admits(size):
             self._receive(data)
         elif self._is_in_body or headroom.spares(size):
             self._receive(data)
@@ -202,7 +202,7 @@ class Connection(web.RequestHandler):
     async def finish_response(
         self, request: web.BaseRequest, resp: web.StreamResponse, start_time: float | None
     ) -> tuple[web.StreamResponse, bool]:
-        if isinstance(resp, web.HTTPException):  # aiohttp's own refusal, as of `Expect: foo` or `OPTIONS *`
+        if isinstance(resp, Exception):  # aiohttp's own refusal, as of `Expect: foo` or `OPTIONS *`
             log.info("request", http_status=resp.status, cause=resp.reason)
             cause = "only `Expect: 100-continue` is supported" if resp.status == 417 else resp.reason
             resp = _as_json(

@@ -39,15 +39,16 @@ class HttpTurn(Turn):
         with self.gateway.drain.deadline:
             return await read_encoded(self.request, self.settings, self.charges)
 
-    async def parse(self, encoded: bytes) -> tuple[Json, bytes]:
+    async def parse(self, raw: bytes) -> tuple[Json, bytes]:
         """The parsed body, and its bytes after decompression."""
-        raw = await decode(encoded, self.request, self.settings, self.charges)
+        if "Content-Encoding" in self.client_headers:
+            raw = await decode(raw, self.request, self.settings, self.charges)
         return await parse_request(raw, self.settings, self.charges)
 
-    async def reply(self, writer: HttpWriter, generate: Callable[[Outlet], Awaitable[Outcome]]) -> None:
+    def reply(self, writer: HttpWriter, generate: Callable[[Outlet], Awaitable[Outcome]]) -> Awaitable[None]:
         """Deliver a reply in the way that its writer asks for."""
         self._stream_type = writer.stream_type or self._stream_type
-        await self.deliver(generate, writer.finish, writer.heartbeat if writer.stream_type else None)
+        return self.deliver(generate, writer.finish, writer.heartbeat if writer.stream_type else None)
 
     def outlet(self, streams: bool) -> ClientOutlet:
         if streams:

@@ -86,6 +86,15 @@ class BackendResponse:
         )
         await self._pump.run(idle_timeout)
 
+    def read_if_arrived(self, limit: int, charge: Callable[[int], None]) -> bytes | None:
+        """The whole body, if there is no need to wait for it. A small one arrives with its headers."""
+        content = self._content
+        has_arrived = content.is_eof() and not content.exception() and self._tap.dropped is not content
+        if not has_arrived or content.total_bytes > limit:
+            return None
+        charge(len(body := content.read_nowait()))
+        return body
+
     async def read(
         self, limit: int, idle_timeout: float, charge: Callable[[int], None] | None = None
     ) -> bytes:

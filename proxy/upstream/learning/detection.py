@@ -57,15 +57,24 @@ class Detector:
         """The dialect, if the settings or the backend have said."""
         return self._backend.fixed_dialect or (self._identity.dialect if self._identity else None)
 
+    @property
+    def trusted(self) -> Dialect | None:
+        """The dialect, unless it is time to ask the backend again."""
+        backend = self._backend
+        if self._outages != backend.outages:
+            return None
+        if backend.fixed_dialect:
+            return backend.fixed_dialect
+        is_due = self._trouble or time.monotonic() > self._asked_at + _CHECK_AFTER_S
+        return None if is_due or not self._identity else self._identity.dialect
+
     async def dialect(self, headers: Headers) -> Dialect:
         """The backend's dialect. Until it says, it is taken as generic."""
         backend = self._backend
         if self._outages != backend.outages:
             self._outages, self._trouble = backend.outages, Trouble.DOWN
             self._on_change()
-        if backend.fixed_dialect:
-            return backend.fixed_dialect
-        if (self._trouble or time.monotonic() > self._asked_at + _CHECK_AFTER_S) and not self._must_not_ask:
+        if not (self.trusted or self._must_not_ask):
             await self._ask_if_due(headers)
             if self._asking and self._questions_interrupt:
                 await asyncio.wait([self._asking])  # in the background, it would overlap this request's reply
