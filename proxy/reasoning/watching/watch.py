@@ -19,7 +19,7 @@ class Watch:
         self._plan = plan
         self.sure = SureRule(plan.policy) if plan.peeks else None
         self._first_rules = _rules_for(plan, clock) + ([self.sure] if self.sure else [])
-        self.observer = plan.observed and Observer(plan.observed, clock, plan.choices)
+        self.observer = Observer(plan.observed, clock, plan.choices) if plan.observed else None
         if self.observer:
             self._first_rules[:0] = self.observer.rules
         self.rules = self._first_rules  # the watch is over when there are none
