@@ -40,6 +40,12 @@ FEATURES = {
     ),
     "Messages with a budget": (MESSAGES, BUDGET),
 }
+RULES = {  # each with the flags that turn it on
+    "a budget alone": (),
+    "observe": ("--observe", "--max-budget", 256, "--break-loops", "--max-thinking-seconds", 60),
+    "break_loops": ("--break-loops",),
+    "stop_when_sure, between peeks": ("--stop-when-sure",),
+}
 
 
 async def side_by_side(name, proxy, loads):
@@ -60,6 +66,17 @@ async def ollama_api(dialect, proxy, loads):
             f"CPU per token, {label} with a budget, on {dialect} (us)",
             await loads.cpu_per_token(path, **BUDGET),
         )
+
+
+async def rules(rule, proxy, loads):
+    """The thought is long enough for every rule to be at work, and has no loop and no place for a peek."""
+    budget = {"thinking_token_budget": 4096}
+    if "--stop-when-sure" in RULES[rule] and b'"peeks":0' not in await loads.ask(
+        CHAT, request(CHAT, **budget)
+    ):
+        raise ValueError("stop_when_sure does not apply to these requests")
+    cost = await loads.cpu_per_token(CHAT, streams=25, tokens=2000, ms=5, **budget)
+    yield f"CPU per token of a long reply, with {rule} (us)", cost
 
 
 async def features(name, proxy, loads):
@@ -95,20 +112,24 @@ async def growth(name, proxy, loads):
     )
 
 
-async def measure(suite, name, backend_port, core, figures, dialect=None):
-    with contestants.running(name, backend_port, core, ("--dialect", dialect) if dialect else ()) as proxy:
+async def measure(suite, name, backend_port, core, figures, variant=None, flags=()):
+    with contestants.running(name, backend_port, core, flags) as proxy:
         async with aiohttp.ClientSession(
             connector=aiohttp.TCPConnector(limit=0, keepalive_timeout=2)
         ) as session:
             loads = Loads(session, proxy)
             await loads.wait_until_ready()
-            async for label, value in suite(dialect or name, proxy, loads):
+            async for label, value in suite(variant or name, proxy, loads):
                 print(f"  {name}: {label}: {value:.1f}", file=sys.stderr)
                 figures[label][name].append(value)
 
 
+# These suites start thinkgate once for each variant, with its flags. The default suite runs them too.
+VARIANTS = {ollama_api: {dialect: ("--dialect", dialect) for dialect in ("ollama", "vllm")}, rules: RULES}
+
+
 def main():
-    suites = {suite.__name__: suite for suite in (side_by_side, ollama_api, features, growth)}
+    suites = {suite.__name__: suite for suite in (side_by_side, ollama_api, rules, features, growth)}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--suite", choices=suites, default="side_by_side")
     parser.add_argument(
@@ -117,7 +138,8 @@ def main():
     parser.add_argument("--runs", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="write the CPU per token to this SVG file")
     options = parser.parse_args()
-    names = ["nginx", *options.peers, "thinkgate"] if options.suite == "side_by_side" else ["thinkgate"]
+    chosen = suites[options.suite]
+    names = ["nginx", *options.peers, "thinkgate"] if chosen is side_by_side else ["thinkgate"]
 
     most_files = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
     resource.setrlimit(resource.RLIMIT_NOFILE, (most_files, most_files))
@@ -127,12 +149,12 @@ def main():
     with started([sys.executable, "-m", "tools.bench.backend", port]):
         wait_for_port(port)
         for run in range(options.runs):
-            if options.suite != "ollama_api":
+            if chosen not in VARIANTS:
                 for name in names[::-1] if run % 2 else names:
-                    uvloop.run(measure(suites[options.suite], name, port, proxy_core, figures))
-            if options.suite in ("side_by_side", "ollama_api"):
-                for dialect in ("ollama", "vllm"):
-                    uvloop.run(measure(ollama_api, "thinkgate", port, proxy_core, figures, dialect))
+                    uvloop.run(measure(chosen, name, port, proxy_core, figures))
+            for suite in (suite for suite in VARIANTS if chosen in (suite, side_by_side)):
+                for variant, flags in VARIANTS[suite].items():
+                    uvloop.run(measure(suite, "thinkgate", port, proxy_core, figures, variant, flags))
 
     medians = {
         label: {n: statistics.median(runs) for n, runs in row.items()} for label, row in figures.items()
