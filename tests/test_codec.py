@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from proxy.config.settings import Settings
 from proxy.core.codec import dumps, loads, read_request
 from proxy.core.errors import ApiError
-from proxy.core.values import ValueCounter, depth_and_values
+from proxy.core.values import ValueCounter, depth_and_values, most_values_in, peak_cost
 from proxy.server.gateway import Gateway
 from proxy.server.parsing import SLICE_BYTES, parse_request
 
@@ -76,4 +76,12 @@ def test_values_are_counted_outside_strings_however_the_text_is_sliced(body, siz
     for start in range(0, len(raw), size):
         sliced.feed(raw[start : start + size])
     whole.feed(raw)
-    assert whole.values == sliced.values == depth_and_values(body, 99)[1]
+    assert whole.values == sliced.values == depth_and_values(body, 99)[1] <= most_values_in(raw)
+
+
+@pytest.mark.parametrize("values", [10, 30_000, 40_000])
+async def test_a_long_bodys_peak_is_the_same_whether_its_values_are_counted_before_or_after(values):
+    raw = dumps({"text": "x" * 100_000, "list": [0] * values})
+    gateway = Gateway(Settings(upstream="http://127.0.0.1:1", store="none"))
+    await parse_request(raw, gateway.settings, charges := gateway.new_charges())
+    assert charges.cost_of_saving == peak_cost(len(raw), values + 3, is_wide=False) // 2

@@ -59,3 +59,9 @@ async def test_an_upstream_key_that_the_backend_quotes_is_masked(start_proxy, ba
     proxy = await start_proxy(upstream_key="sk-upstream", messages="translate")
     said = await (await proxy.post(path, json={"model": "m", **fields})).text()
     assert "Wrong key: ***." in said and "sk-upstream" not in said
+
+
+async def test_the_names_that_clients_send_are_not_all_remembered(proxy):
+    snapshot = proxy.gateway.snapshot
+    budgets = [snapshot.target(None, f"m@think-{tokens}").policy.chosen.tokens for tokens in range(1000)]
+    assert budgets == list(range(1000)) and len(snapshot._targets) < 200
