@@ -12,7 +12,8 @@ Json = dict[str, Any]
 
 # This maps each digit to 0, and what can precede a number to a comma. One search then finds a long integer.
 _SHAPE_OF_NUMBERS = bytes.maketrans(b"123456789:[", b"000000000,,")
-_LONG_INTEGER = b"," + b"0" * 19
+_MANY_DIGITS = b"0" * 19
+_LONG_INTEGER = b"," + _MANY_DIGITS
 
 
 class _NonFinite(float):
@@ -83,6 +84,8 @@ def read_request(
 def may_have_a_long_integer(data: bytes | str) -> bool:
     """orjson turns an integer of more than 64 bits into a float, and says nothing."""
     raw = data.encode(errors="replace") if isinstance(data, str) else data
+    if _MANY_DIGITS not in raw.translate(_SHAPE_OF_NUMBERS):  # far quicker than deleting the spaces
+        return False
     return _LONG_INTEGER in raw.translate(_SHAPE_OF_NUMBERS, b" \t\r\n-")
 
 

@@ -1,5 +1,6 @@
 """Reading and editing the fields of a request. Edits copy, so the client's body stays as it came."""
 
+from functools import lru_cache
 from typing import Annotated, Any, TypeVar
 
 from pydantic import BaseModel, ConfigDict, Field, InstanceOf, ValidationError
@@ -28,7 +29,8 @@ FieldsT = TypeVar("FieldsT", bound=Fields)
 def read_fields(model: type[FieldsT], value: Any, at: str = "") -> FieldsT:
     """Validate `value`, found at the path `at`, or raise a 400 that names the field."""
     try:
-        return model.model_validate(value)
+        fields: FieldsT = model.__pydantic_validator__.validate_python(value)  # all that model_validate does
+        return fields
     except ValidationError as error:
         problem = error.errors(include_input=False)[0]
         steps = "".join(f"[{step}]" if isinstance(step, int) else f".{step}" for step in problem["loc"])
@@ -45,11 +47,16 @@ def get(body: Json, path: str) -> Any:
     if "." not in path:
         return body.get(path)
     value: Any = body
-    for name in path.split("."):
+    for name in _steps_of(path):
         if not isinstance(value, dict):
             return None
         value = value.get(name)
     return value
+
+
+@lru_cache(maxsize=256)
+def _steps_of(path: str) -> tuple[str, ...]:
+    return tuple(path.split("."))
 
 
 def put(body: Json, path: str, value: Any) -> None:
