@@ -47,7 +47,7 @@ class SocketMessage:
         self._check.feed(piece)
         try:
             check_length(self._text.tell() + len(piece), self.settings)
-            self.charges.request(len(piece))
+            self.charges.piece(len(piece), self._text.tell())
         except ApiError as error:
             self.refuse(error.bare())
         else:
