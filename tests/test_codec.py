@@ -82,6 +82,6 @@ def test_values_are_counted_outside_strings_however_the_text_is_sliced(body, siz
 @pytest.mark.parametrize("values", [10, 30_000, 40_000])
 async def test_a_long_bodys_peak_is_the_same_whether_its_values_are_counted_before_or_after(values):
     raw = dumps({"text": "x" * 100_000, "list": [0] * values})
-    gateway = Gateway(Settings(upstream="http://127.0.0.1:1", store="none"))
+    gateway = Gateway(Settings(upstream="http://127.0.0.1:1", store="none", max_memory="64GiB"))
     await parse_request(raw, gateway.settings, charges := gateway.new_charges())
     assert charges.cost_of_saving == peak_cost(len(raw), values + 3, is_wide=False) // 2

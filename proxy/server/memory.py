@@ -74,6 +74,11 @@ class Charges:
         self._peak = 0  # the most that one step of work on the request can add to the process
         self._at_end = self._reserved = 0  # what ending the reply can add, and how much of that is reserved
 
+    @property
+    def is_bounded(self) -> bool:
+        """Whether there is a `max_memory`."""
+        return self._headroom.is_bounded
+
     def request(self, size: int) -> None:
         """Count more of a request. Raises a 503 if there is no room now, and a 413 if there never is."""
         if self._own + size > (most := max(self._limit, _BODIES_FOR_ONE_TURN * self._most_reply)):

@@ -20,7 +20,7 @@ SLICE_BYTES = 1024 * 1024
 
 _LONG_BYTES = 64 * 1024  # a shorter body takes little memory, whatever is in it
 _FEW_VALUES = _LONG_BYTES // 2  # as many as a shorter body can hold
-_UNSLICED_BYTES = 2 * SLICE_BYTES
+_UNSLICED_BYTES = 2 * MOST_VALUES  # each value takes two bytes, so a shorter body cannot have too many
 _LENIENT_FACTOR = 4  # the standard library's parser and encoder copy the text many more times
 _OVERLAP_BYTES = 32  # so that a number or an escape at the end of a slice is seen whole
 
@@ -30,8 +30,8 @@ async def parse_request(raw: bytes, settings: Settings, charges: Charges) -> tup
     if len(raw) < _LONG_BYTES:
         body, plain = read_request(raw)
         _charge_parsed(body, raw, has_wide_text(raw), settings, charges)
-    elif len(raw) <= _UNSLICED_BYTES and most_values_in(raw) <= _FEW_VALUES:
-        # Counting values takes longer than parsing them, so these few are counted afterwards.
+    elif len(raw) < _UNSLICED_BYTES and (not charges.is_bounded or most_values_in(raw) <= _FEW_VALUES):
+        # Counting values takes longer than parsing them, and these are sure to fit, so it is done afterwards.
         is_wide = has_wide_text(raw)
         body, plain = _read_long(raw, peak_cost(len(raw), 0, is_wide), charges, check_integers=True)
         values = _charge_parsed(body, raw, is_wide, settings, charges)
