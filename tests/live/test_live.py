@@ -29,12 +29,6 @@ class Sum(pydantic.BaseModel):
     total: Literal["42", "another number"]
 
 
-@pytest.fixture(scope="module")
-def urls():
-    with servers.running() as urls:
-        yield urls
-
-
 @pytest.fixture(scope="module", params=servers.NAMES)
 def live(request, urls):
     with (

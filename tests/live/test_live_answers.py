@@ -13,12 +13,6 @@ from tests.test_switches import OFF
 pytestmark = pytest.mark.live
 
 
-@pytest.fixture(scope="module")
-def urls():
-    with servers.running() as urls:
-        yield urls
-
-
 @pytest.fixture(scope="module", params=servers.NAMES)
 def ask(request, urls):
     """With the flags of the README's first command."""

@@ -26,12 +26,6 @@ def fetch(url, body=None):
         return reply.read()
 
 
-@pytest.fixture(scope="module")
-def urls():
-    with servers.running() as urls:
-        yield urls
-
-
 @pytest.fixture(scope="module", params=servers.NAMES)
 def live(request, urls):
     with thinkgate("--upstream", urls[request.param]) as process:
