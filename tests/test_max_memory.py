@@ -8,6 +8,7 @@ from types import SimpleNamespace
 
 import aiohttp
 import pytest
+from aiohttp import web
 
 from proxy.config.memory import MIB
 from proxy.core.codec import dumps_for_backend, loads
@@ -176,6 +177,37 @@ async def test_a_response_with_no_room_to_be_saved_says_that_it_was_not(proxy, b
     backend.script = fill_memory
     response = await (await proxy.respond(input="x" * 4 * MIB)).json()
     assert (response["status"], response["store"]) == ("completed", False)
+
+
+@pytest.mark.parametrize("mib, is_kept", [(70, True), (240, False)])
+async def test_a_socket_keeps_a_response_only_if_there_is_room_to_copy_it(
+    proxy, backend, process, mib, is_kept
+):
+    def fill_memory(_):
+        process.mib = mib
+        return Stream([chunk({"content": "ok"}), chunk(finish="stop"), DONE])
+
+    backend.script = fill_memory
+    async with (
+        aiohttp.ClientSession() as session,
+        session.ws_connect((await proxy.get("/healthz")).url.with_path(RESPONSES)) as socket,
+    ):
+        await socket.send_json(
+            {"type": "response.create", "model": "m", "store": False, "input": "x" * 4 * MIB}
+        )
+        while (await socket.receive_json(timeout=5))["type"] != "response.completed":
+            pass
+        assert bool(proxy.gateway.memory.evictable) == is_kept
+
+
+@pytest.mark.parametrize("coding, status", [("gzip", 200), ("zstd", 503)])
+async def test_a_relayed_reply_in_zstd_needs_room_for_its_window(proxy, backend, process, coding, status):
+    def fill_memory(_):
+        process.mib = 240
+        return web.Response(headers={"Content-Encoding": coding})
+
+    backend.script = fill_memory
+    assert (await proxy.post("/v1/embeddings", json={"model": "m"}, auto_decompress=False)).status == status
 
 
 async def test_the_room_for_a_long_replys_ending_is_reserved_until_it_ends(proxy, backend):

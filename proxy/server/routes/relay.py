@@ -1,5 +1,6 @@
 """The routes that thinkgate passes on untouched, but for the name of the model."""
 
+import contextlib
 import math
 import re
 from fnmatch import fnmatchcase
@@ -12,7 +13,7 @@ from proxy.reasoning.spend import Spend
 from proxy.server.headers import BUDGET
 from proxy.server.http.body import body_pieces
 from proxy.server.http.turn import HttpTurn
-from proxy.server.routes.relayed_usage import UsageFinder, accept_only_readable
+from proxy.server.routes.relayed_usage import UsageFinder, accept_only_readable, window_bytes
 from proxy.server.snapshot import Target
 from proxy.upstream.http.pool import Body
 from proxy.upstream.http.response import BackendResponse
@@ -141,6 +142,12 @@ async def relay_to(
 
 async def pass_on(turn: HttpTurn, reply: BackendResponse, model: str | None = None) -> None:
     """What the reply spends is put down to `model`, if the turn has not named one."""
+    window = window_bytes(reply.headers.get("Content-Encoding", ""))
+    with turn.snapshot.headroom.reserving(window) if window else contextlib.nullcontext():
+        await _pass_on(turn, reply, model)
+
+
+async def _pass_on(turn: HttpTurn, reply: BackendResponse, model: str | None) -> None:
     turn.adopt_headers(reply.headers, same_body=True)
     client, passing = turn.stream(reply.status, {}), _Untouched(turn, reply)
     client.write(b"")

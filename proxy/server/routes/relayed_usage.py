@@ -53,6 +53,11 @@ def accept_only_readable(headers: MutableMapping[str, str]) -> None:
         headers["Accept-Encoding"] = ",".join(readable).strip() or "identity"
 
 
+def window_bytes(coding: str) -> int:
+    """The memory that reading a reply in this coding can take, where that is much."""
+    return 2**_ZSTD_WINDOW_LOG if coding.strip().lower() == "zstd" else 0
+
+
 class UsageFinder:
     def __init__(self, coding: str) -> None:
         self._coding = coding.strip().lower() or "identity"

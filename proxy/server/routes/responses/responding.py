@@ -139,7 +139,10 @@ class Responder:
             self._turn.gateway.metrics.store_failures.inc()
             response["store"] = False
         if self._unstored and not response["store"] and not outcome.ending.error:
-            self._unstored.keep(response, self._previous, self._items, self._turn.settings)
+            # Keeping copies the input. With no room for that, it is as if it had been evicted.
+            turn = self._turn
+            if turn.snapshot.headroom.allows(turn.charges.cost_of_saving):
+                self._unstored.keep(response, self._previous, self._items, turn.settings)
         return self._writer.finish(response) if self._question.fields.stream else dumps(response)
 
     async def _saved(self, response: Json) -> bool:
