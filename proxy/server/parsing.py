@@ -18,6 +18,7 @@ from proxy.server.memory import Charges
 
 SLICE_BYTES = 1024 * 1024
 
+_SHORT_BYTES = 4 * 1024
 _LONG_BYTES = 64 * 1024  # a shorter body takes little memory, whatever is in it
 _FEW_VALUES = _LONG_BYTES // 2  # as many as a shorter body can hold
 _UNSLICED_BYTES = 2 * MOST_VALUES  # each value takes two bytes, so a shorter body cannot have too many
@@ -55,9 +56,12 @@ def _read_long(raw: bytes, peak: int, charges: Charges, *, check_integers: bool)
 
 def _charge_parsed(body: Json, raw: bytes, is_wide: bool, settings: Settings, charges: Charges) -> int:
     """Returns its count of values. Raises a 400 if it nests too deeply."""
-    depth, values = depth_and_values(body, deepest := settings.max_nesting)
-    if depth > deepest:
-        raise bad_request(f"The request body is nested more than {deepest} levels deep.")
+    deepest = settings.max_nesting
+    # A body with so few values cannot nest too deeply, and their exact number hardly matters.
+    if len(raw) > _SHORT_BYTES or (values := most_values_in(raw)) > deepest:
+        depth, values = depth_and_values(body, deepest)
+        if depth > deepest:
+            raise bad_request(f"The request body is nested more than {deepest} levels deep.")
     charges.request(memory_cost(raw, values, is_wide) - len(raw))
     return values
 

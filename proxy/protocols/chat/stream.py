@@ -44,17 +44,17 @@ class ChatStream:
             return b""
         finishes = any(delta.finish for delta in chunk.deltas)
         self._has_finished = self._has_finished or finishes
-        is_last = finishes and chunk.awaits_report and not self._wants_usage
-        if chunk.usage is None and self._withheld is None and not chunk.whole and not is_last:
+        may_carry_report = finishes and chunk.awaits_report and not self._wants_usage
+        if chunk.usage is None and self._withheld is None and not chunk.whole and not may_carry_report:
             return chunk.raw or frame(chunk.body)
-        return self._write_around_usage(chunk, is_last)
+        return self._write_around_usage(chunk, may_carry_report)
 
     def comment(self, raw: bytes) -> bytes:
         self._keepalive.notice(raw)
         return raw
 
     def repeater(self, chunk: Chunk) -> Repeater | None:
-        # What this chunk became is a pattern only if no other chunk is withheld, or went out with it.
+        # The last output is a template for the next only if it was one frame, and nothing is withheld.
         if self._withheld or self._latest.count(b"\n\n") > 1:
             return None
         count_key = chunk.count_key if chunk.count_key in chunk.body else None
@@ -90,7 +90,7 @@ class ChatStream:
             out += frame({"type": name, "response": response | {"thinkgate": outcome.report()}}, name)
         return out + DONE
 
-    def _write_around_usage(self, chunk: Chunk, is_last: bool) -> bytes:
+    def _write_around_usage(self, chunk: Chunk, may_carry_report: bool) -> bytes:
         """Clients add up every usage that they see, so it goes out once, at the end, when it is right."""
         if chunk.whole:
             _restate_as_chunk(chunk)
@@ -110,8 +110,8 @@ class ChatStream:
                     del holder["usage"]
                     withheld.raw = None
             out, self._withheld = self._encode(withheld), None
-        has_ended = chunk.deltas == [] or self._has_finished or not self._wants_running_usage
-        if is_last or (may_be_final and has_ended and _usage_holders(chunk)):
+        can_wait = chunk.deltas == [] or self._has_finished or not self._wants_running_usage
+        if may_carry_report or (may_be_final and can_wait and _usage_holders(chunk)):
             self._withheld = chunk
             return out
         return out + self._encode(chunk)

@@ -21,7 +21,7 @@ _COPIES_OF_A_READ = 3
 
 
 class Reader(Protocol):
-    """Turns a backend's bytes into a client's."""
+    """Turns a backend's bytes into a client's, as a Generation does."""
 
     @property
     def stopped(self) -> bool: ...
