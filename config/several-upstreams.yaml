@@ -1,3 +1,5 @@
+# Several backends behind one address. Start it with:
+#   OPENAI_API_KEY=... thinkgate serve --config config/several-upstreams.yaml
 # A request goes to the first upstream whose `models` match its model. Names and globs both work.
 # An upstream can set any of the options that thinkgate.yaml lists "for every upstream".
 

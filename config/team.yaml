@@ -1,7 +1,9 @@
 # One server for a team. Each group has a key, its own budgets, and its own line in the metrics.
-# Start it with: thinkgate serve --config config/team.yaml
+# Change the upstream and the models to your own, make up two keys, and start it with:
+#   SEARCH_KEY=sk-choose-one RESEARCH_KEY=sk-choose-another thinkgate serve --config config/team.yaml
+# docs/teams.md explains the limits.
 
-host: 0.0.0.0
+host: 0.0.0.0  # every address, in plain HTTP
 upstream: http://127.0.0.1:8000
 watch_config: true  # a change to this file takes effect by itself; SIGHUP also reloads it
 
@@ -13,6 +15,7 @@ list_efforts: true  # a chat UI's menu gets qwen3:8b@think-low and the like
 
 # While 32 generations are running, a new request thinks for at most 1024 tokens.
 busy: {above: 32, budget: 1024}
+
 # affinity_header: X-Session-Id  # if the upstream is a router in front of several replicas
 
 aliases:
@@ -26,7 +29,7 @@ keys:
     max_concurrent: 8  # generations at once; one more gets a 429
     reasoning_quota: {tokens: 2000000, per: day, then: 128}  # past it, the budget is at most 128
     max_budget: 1024
-    models: [quick, "qwen3:8b"]
+    models: [quick, "qwen3:8b"]  # the only names that it sees and may use
   research:
     key_env: RESEARCH_KEY
     default_budget: 8192

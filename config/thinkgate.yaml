@@ -1,6 +1,6 @@
 # Every setting, at its default. Use it with: thinkgate serve --config config/thinkgate.yaml
 # A variable such as THINKGATE_MAX_BUDGET beats this file, and a flag such as --max-budget beats both.
-# In a variable, lists are comma-separated; `upstreams`, `keys`, `aliases` and `think_tags` are JSON.
+# In a variable, lists are comma-separated; `upstreams`, `keys`, `aliases`, `busy` and `think_tags` are JSON.
 
 # ---- The backend: one of upstream, upstreams and demo ----
 
@@ -25,6 +25,7 @@ affinity_header: null # the header that a router hashes on, such as X-Session-Id
 
 # ---- Budgets. An upstream, a key and an alias can each set these too ----
 
+# When to cut: see docs/budgets.md, and docs/sure.md for stop_when_sure.
 default_budget: null  # for a request that names none: tokens, off, unlimited, auto or an effort
 effort_budgets: {}    # by reasoning effort, such as {low: 1024, high: 16384}, or `standard`
 max_budget: null      # a larger budget is a 400; a request with none, or -1, gets this one
@@ -38,6 +39,8 @@ sure_cue: "\n**Final Answer**\n\\boxed"  # a peek puts this after the thought, t
 break_loops: false    # cut reasoning that repeats itself, or has stopped saying anything new
 max_thinking_seconds: null  # cut reasoning that goes on for longer
 observe: false        # apply none of the above, and report what they would have cut; see docs/rollout.md
+
+# How to cut: see docs/cuts.md.
 enforce: true         # false only forwards the budget, and reports an overrun
 slack_tokens: 8       # a backend with a budget of its own may run over by this many tokens,
 slack_ratio: 0.1      # or by this share of the budget if that is more, before it is cut
@@ -46,6 +49,8 @@ cut_notice: null      # a line added to the reasoning that the client sees, afte
 cut_by: backend       # `thinkgate` withholds the budget from a backend whose own cut confuses the model
 continuation: auto    # the form of the call after a cut: field, inline or quoted; `none` never cuts
 strict_budget: false  # end a reply that cannot be cut, and refuse requests and routes that escape the budget
+
+# How to find the reasoning: see docs/chat.md.
 think_opens_in_prompt: false  # the template writes <think>, so the reply has only </think>
 think_tags: null      # a pair of think tags that thinkgate does not know, such as ["<mull>", "</mull>"]
 
@@ -53,14 +58,14 @@ think_tags: null      # a pair of think tags that thinkgate does not know, such 
 
 host: 127.0.0.1
 port: 8400
-workers: 1
-api_key: []            # keys that clients must present
+workers: 1             # processes that share the port
+api_key: []            # keys that clients must present; with none here or in `keys`, anyone may call
 keys: {}               # keys with names, their own budgets, models and quotas; see team.yaml
-metrics_key: null      # a key that opens only /metrics and /status; named keys then do not
+metrics_key: null      # a key that opens only the metrics and the status; named keys then do not open those
 aliases: {}            # other names for models, with their own budgets; see team.yaml
 list_efforts: false    # also list each model with @think-off, -low, -medium and -high
 watch_config: false    # reload when this file or a key_file changes, as SIGHUP does
-cors_origins: []       # such as [https://app.example], or ["*"]
+cors_origins: []       # the web pages that may call, such as [https://app.example], or ["*"]
 # Passed on untouched, with no budget; others are 404. An entry such as "!/v1/load_lora_adapter" excludes a route.
 relay_routes: ["/v1/*", /tokenize, /detokenize]
 terminal_event: false  # end every chat stream with response.completed, .incomplete or .failed
