@@ -134,3 +134,17 @@ def test_arguments_that_are_no_object_are_wrapped():
 def test_no_character_splits_a_line():
     text = "a\u2028b\u2029c\x85"
     assert read(run(lines_of([{"content": text}] * 5))).content == text * 5
+
+
+@either_way
+@pytest.mark.parametrize("dialect", ["ollama", "vllm"])
+@pytest.mark.parametrize(
+    "option", [{"include_reasoning": False}, {"reasoning": {"exclude": True}}, {"reasoning_format": "hidden"}]
+)
+def test_reasoning_that_the_client_asked_not_to_see_is_hidden_and_counted(stream, dialect, option):
+    thought = [frame(each, logprobs=[{"token": each["thinking"]}]) for each in tokens("thinking", 9)]
+    own = [*map(line, [*thought, frame({"content": "ok"}), last_frame(10)])]
+    other = stream_of([*tokens("reasoning", 9), {"content": "ok"}])
+    raw = run(own if dialect == "ollama" else other, dialect=dialect, stream=stream, think=99, **option)
+    assert (read(raw).content, read(raw).report["budget_outcome"]) == ("ok", "within")
+    assert b"t3" not in raw

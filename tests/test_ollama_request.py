@@ -106,3 +106,18 @@ def test_results_find_their_calls(results):
     assert [(each["tool_call_id"], each["content"]) for each in answers] == [
         (call["id"], str(number)) for number, call in enumerate(made["tool_calls"])
     ]
+
+
+def test_calls_in_neighbouring_messages_all_wait_for_their_results():
+    first, second = ({"role": "assistant", "tool_calls": [{"function": {"name": name}}]} for name in "ab")
+    results = [{"role": "tool", "content": name} for name in "ab"]
+    _, _, *answers = translated(messages=[HI, first, second, *results])["messages"]
+    assert [(each["role"], each["content"]) for each in answers] == [("tool", "a"), ("tool", "b")]
+    abandoned = translated(messages=[HI, first, HI, second, results[1]])["messages"]
+    assert [each["content"] for each in abandoned[2::3]] == ["This call was not run.", "b"]
+
+
+def test_a_false_field_never_reaches_ollama_where_it_wants_a_text():
+    falses = dict.fromkeys(("raw", "suffix", "template", "context", "system", "format"), False)
+    request = read_generate({"model": "m", "prompt": "hi", **falses})
+    assert request.body == {"model": "m", "prompt": "hi", "raw": False}

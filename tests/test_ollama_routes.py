@@ -6,6 +6,7 @@ from unittest import mock
 import pytest
 from aiohttp import web
 
+from tests.support.backend import says_ok
 from tests.support.ollama import API_CHAT, GENERATE, PNG, frame, line, lines_of, read, streamed
 from tests.support.wire import HI, tokens
 
@@ -263,3 +264,40 @@ async def test_every_call_that_waits_for_the_model_can_free_its_slot(proxy, back
     with mock.patch.object(slots, "send", wraps=slots.send) as send:
         await (await post(proxy, path, **fields)).read()
     assert send.call_count == len(calls_to(backend)) > 0
+
+
+@pytest.mark.parametrize("path", [API_CHAT, GENERATE, "/api/embed"])
+@pytest.mark.parametrize("status", [401, 500])
+async def test_an_ollama_that_has_listed_no_models_still_gets_its_own_api(start_proxy, backend, path, status):
+    backend.listing_status = status
+    await (await post(await start_proxy(), path, options=OPTIONS)).read()
+    assert [(called, body["options"]) for called, body in calls_to(backend)] == [(path, OPTIONS)]
+
+
+async def test_another_server_that_has_listed_no_models_is_translated(start_proxy, start_backend):
+    other = await start_backend()
+    other.listing_status = 500
+    assert (await talk(await start_proxy(upstream=other.url))).content == "ok"
+
+
+@pytest.mark.parametrize("fields", [{}, {"think": 4}])
+async def test_a_whole_reply_needs_no_stream_from_another_server(start_proxy, start_backend, fields):
+    other, refusal = await start_backend(), {"error": {"message": "Cannot use tools with stream"}}
+    other.script = lambda body: web.json_response(refusal, status=400) if body["stream"] else says_ok(body)
+    proxy = await start_proxy(upstream=other.url)
+    assert (await talk(proxy, stream=False, **fields)).content == "ok"
+    assert (await post(proxy, **fields)).status == 400
+    strict = await start_proxy(upstream=other.url, strict_budget=True)
+    assert (await post(strict, stream=False, think=4)).status == 400
+
+
+async def test_loading_does_not_fail_for_a_word_that_is_a_budget(start_proxy, backend):
+    proxy = await start_proxy(effort_budgets={"tiny": 4})
+    for think in ("tiny", "high"):
+        await talk(proxy, messages=[], think=think)
+    assert [body.get("think") for body in backend.seen] == [None, "high"]
+
+
+async def test_the_second_call_of_generate_gains_no_tools(proxy, backend):
+    await talk(proxy, GENERATE, think=4, tools=[{"function": {"name": "a"}}])
+    assert "tools" not in backend.seen[-1]

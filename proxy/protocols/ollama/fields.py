@@ -9,7 +9,7 @@ from pydantic import BeforeValidator, Field
 
 from proxy.core.codec import Json
 from proxy.core.fields import Fields, ListOf, Object, read_fields
-from proxy.protocols.shapes import NonEmpty
+from proxy.protocols.shapes import NonEmpty, ReasoningFields
 from proxy.reasoning.planning.budget import UNLIMITED, BudgetPolicy
 from proxy.reasoning.planning.options import LARGEST_BUDGET
 
@@ -51,7 +51,7 @@ class Options(Fields):
     num_predict: Annotated[float, Field(allow_inf_nan=False, le=2**53)] | None = None
 
 
-class RequestFields(Fields):
+class RequestFields(ReasoningFields):
     model: NonEmpty
     stream: bool | None = None
     think: Annotated[bool | int | str | None, BeforeValidator(_think)] = None
@@ -149,10 +149,12 @@ def read_generate(body: Json) -> OllamaRequest:
 
 
 def _tidied(body: Json) -> Json:
-    """Even an empty `format` would make Ollama generate twice."""
     body = dict(spelt_plainly(body))
-    if not body.get("format"):
+    if not body.get("format"):  # even an empty one would make Ollama generate twice
         body.pop("format", None)
+    for name in ("suffix", "template", "context", "system"):
+        if body.get(name) is False:  # it counts as absent, and Ollama would refuse it
+            del body[name]
     if not body.get("model") and body.get("name"):
         body["model"] = body["name"]
     return body

@@ -38,11 +38,14 @@ class _Calls:
     def __init__(self) -> None:
         self._count = 0
         self._ids: set[str] = set()
-        # The calls of the latest message that made any, under their name and also under None.
+        # The calls of the latest step that made any, under their name and also under None.
         self._waiting: dict[str | None, deque[PastCall]] = {}
+        self.step_is_over = True  # neighbouring messages of the assistant are one step
 
     def made(self, calls: list[Call]) -> list[PastCall]:
-        self._waiting = defaultdict(deque)
+        if self.step_is_over:
+            self._waiting, self.step_is_over = defaultdict(deque), False
+        made = []
         for call in calls:
             self._count += 1
             # Mistral's templates want nine letters or digits, and the prefix cache wants the same each time.
@@ -51,7 +54,8 @@ class _Calls:
             self._ids.add(call_id)
             self._waiting[past.name].append(past)
             self._waiting[None].append(past)
-        return list(self._waiting[None])
+            made.append(past)
+        return made
 
     def answered_by(self, result: Message) -> str | None:
         if result.tool_call_id in self._ids:
@@ -67,7 +71,9 @@ def chat_messages(messages: list[Json], dialect: Dialect) -> list[Json]:
     for position, given in enumerate(messages):
         at = f"messages[{position}]"
         message = read_fields(Message, given, at)
-        match message.role.lower():
+        role = message.role.lower()
+        calls.step_is_over |= role != "assistant"
+        match role:
             case "system" | "developer":
                 if message.content or message.images:
                     conversation.add_system(_parts(message, at))

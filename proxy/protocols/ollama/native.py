@@ -5,6 +5,7 @@ call from the client's own body, with the plan's changes put back in Ollama's wo
 survive, and one that only chat completions knows, such as `n`, cannot mislead the plan.
 """
 
+from collections.abc import Set
 from dataclasses import dataclass, replace
 
 from proxy.core.codec import Json
@@ -22,7 +23,8 @@ CHAT, GENERATE = "/api/chat", "/api/generate"
 
 _THINKGATES_OWN = BUDGET_KEYS | {TIME_LIMIT, "think"}
 _PLANNED = (_THINKGATES_OWN | SWITCH_KEYS) - {"think"}
-_ONLY_GENERATE_HAS = frozenset({"prompt", "system", "images", *OWN_PROMPT_FIELDS})
+# What a prompt is made of. Chat and generate each ignore the other's, so none may cross between them.
+_PROMPT_FIELDS = frozenset({"messages", "tools", "prompt", "system", "images", *OWN_PROMPT_FIELDS})
 _NOT_FOR_PROBES = ("stop", "num_predict")
 _AN_IMAGE = {"type": "image_url"}
 
@@ -56,10 +58,12 @@ def in_own_api(dialect: Dialect, request: OllamaRequest) -> Dialect:
     )
 
 
-def generating_nothing(request: OllamaRequest, model: str) -> Json:
+def generating_nothing(request: OllamaRequest, model: str, effort_budgets: Set[str]) -> Json:
     """The body that only loads a model, unloads it, or renders a prompt."""
     body = _for_ollama(request.body) | {"model": model}
-    if type(request.fields.think) in (bool, str):
+    # Ollama checks `think` even when it only loads, and may refuse a word that is a budget here.
+    is_needless = request.effort in effort_budgets and not request.messages
+    if type(request.fields.think) in (bool, str) and not is_needless:
         body["think"] = request.fields.think
     if request.messages:
         # A version that cannot render would generate, with nobody watching.
@@ -92,12 +96,15 @@ class _Encoder:
         if self.is_generate and not added:
             return GENERATE, body
         if self.is_generate:  # only chat can hand the model its thought
-            body = {name: value for name, value in body.items() if name not in _ONLY_GENERATE_HAS}
+            body = _without_prompt(body)
         return CHAT, body | {"messages": [*self.messages, *added]}
 
     def raw_fields(self, chat: Json) -> Json:
-        dropped = _ONLY_GENERATE_HAS | {"messages", "tools"}
-        return {name: value for name, value in self.encode(chat)[1].items() if name not in dropped}
+        return _without_prompt(self.encode(chat)[1])
+
+
+def _without_prompt(body: Json) -> Json:
+    return {name: value for name, value in body.items() if name not in _PROMPT_FIELDS}
 
 
 def _for_ollama(body: Json) -> Json:

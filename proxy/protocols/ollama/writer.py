@@ -9,9 +9,10 @@ from proxy.core.fields import count_at, get
 from proxy.core.tool_calls import UNNAMED, ToolCalls, object_json
 from proxy.dialects.ollama_lines import IN_FRAME, IN_LAST_FRAME, IN_MESSAGE, NDJSON
 from proxy.protocols.framing import encode
+from proxy.protocols.logprobs import answer_logprobs
 from proxy.protocols.ollama.fields import OllamaRequest
 from proxy.protocols.ollama.frames import Frames, error_reply, line
-from proxy.protocols.parts import collector, with_wholeness
+from proxy.protocols.parts import collector, discard, with_wholeness
 from proxy.reasoning.counting.usage import REASONING_TOKENS
 
 
@@ -23,6 +24,8 @@ class OllamaWriter:
     ) -> None:
         self.stream_type = NDJSON if request.streams else None
         self.keeps_reply = not (request.streams and from_ollama)
+        self.has_begun = False  # whether the backend has sent any of its reply
+        self._hides_reasoning = request.fields.hides_reasoning
         self._frames = Frames(request.fields.model, request.is_generate)
         self._from_ollama, self._clock = from_ollama, clock
         self._began_at = clock()
@@ -36,6 +39,7 @@ class OllamaWriter:
         self._fields: Json = {}
 
     def write(self, chunk: Chunk) -> bytes:
+        self.has_begun = True
         return b"".join([self._write(delta, chunk) for delta in chunk.deltas])
 
     def comment(self, raw: bytes) -> bytes:
@@ -43,11 +47,13 @@ class OllamaWriter:
 
     def repeater(self, chunk: Chunk) -> Repeater | None:
         delta = chunk.deltas[0]
-        if _root_fields(delta, chunk) or IN_MESSAGE in chunk.body:
+        if self._root_fields(delta, chunk) or IN_MESSAGE in chunk.body:
             return None
         if delta.tool_calls:
             call = None if self._from_ollama else self._calls.continued_by(delta.tool_calls[0])
             return collector(call.pieces) if call else None
+        if delta.reasoning and self._hides_reasoning:
+            return discard
         key = "thinking" if delta.reasoning else "content"
         return self._frames.repeater(key) if self.stream_type else collector(self._texts[key])
 
@@ -71,6 +77,8 @@ class OllamaWriter:
         message = {key: text for key, text in said.items() if text} | chunk.body.get(IN_MESSAGE, {})
         if self._first_token_at is None and (message or delta.tool_calls) and not chunk.whole:
             self._first_token_at = self._clock()
+        if self._hides_reasoning:
+            message.pop("thinking", None)
         if delta.finish:
             self._ended_at, self._last_fields = self._clock(), chunk.body.get(IN_LAST_FRAME, {})
         if delta.tool_calls and self._from_ollama:
@@ -78,8 +86,13 @@ class OllamaWriter:
         else:
             for part in delta.tool_calls:
                 self._calls.add(part)
-        fields = _root_fields(delta, chunk)
+        fields = self._root_fields(delta, chunk)
         return self._send(message, fields) if message or fields else b""
+
+    def _root_fields(self, delta: Delta, chunk: Chunk) -> Json:
+        logprobs = answer_logprobs(delta) if self._hides_reasoning else get(delta.choice, "logprobs.content")
+        fields: Json = chunk.body.get(IN_FRAME, {})
+        return fields | {"logprobs": logprobs} if logprobs else fields
 
     def _send(self, message: Json, fields: Json) -> bytes:
         if self.stream_type:
@@ -112,8 +125,8 @@ class OllamaWriter:
         # Ollama's durations cover only the tokens that it counted, which a cut or a format makes too few.
         if outcome.cut or "eval_count" not in fields or fields["eval_count"] != generated:
             fields |= self._durations()
-        if outcome.cut:
-            fields.pop("context", None)  # it would be the second call's
+        if outcome.cut or self._hides_reasoning:
+            fields.pop("context", None)  # it would be the second call's, or spell out the reasoning
         counts = {"prompt_eval_count": count_at(usage, "prompt_tokens"), "eval_count": generated}
         fields |= {name: count for name, count in counts.items() if count is not None}
         if outcome.intervened:
@@ -131,12 +144,6 @@ class OllamaWriter:
             "prompt_eval_duration": reading,
             "eval_duration": writing,
         }
-
-
-def _root_fields(delta: Delta, chunk: Chunk) -> Json:
-    logprobs = get(delta.choice, "logprobs.content")
-    fields: Json = chunk.body.get(IN_FRAME, {})
-    return fields | {"logprobs": logprobs} if logprobs else fields
 
 
 def _gather(into: Json, more: Json) -> None:

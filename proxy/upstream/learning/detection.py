@@ -80,6 +80,17 @@ class Detector:
                 await asyncio.wait([self._asking])  # in the background, it would overlap this request's reply
         return self.known or GENERIC
 
+    async def look_for_telltale(self, headers: Headers) -> None:
+        """Identify a backend that has given no list of models, for a request that cannot go as generic."""
+        try:
+            dialect = await self._by_telltale_route(headers, self._backend.settings.idle_timeout)
+        except ApiError as error:
+            if error.status == 504:
+                raise  # the request itself would wait as long again
+            return
+        if dialect and not self._identity:
+            self._take_for(_Identity(dialect, frozenset()))
+
     async def is_ready(self) -> bool:
         """Whether it answers. A 401 is an answer; the 503 of a model that is loading is not."""
         if self._must_not_ask:
@@ -153,10 +164,13 @@ class Detector:
         if found is Trouble.WANTS_KEY:
             self._keys_tried.add(_key_in(headers))
         if isinstance(found, _Identity) and found != self._identity:
-            if not self._identity or found.dialect != self._identity.dialect:
-                log.info("backend identified", upstream=self._backend.name, dialect=found.dialect.name)
-            self._identity = found
-            self._on_change()
+            self._take_for(found)
+
+    def _take_for(self, found: _Identity) -> None:
+        if not self._identity or found.dialect != self._identity.dialect:
+            log.info("backend identified", upstream=self._backend.name, dialect=found.dialect.name)
+        self._identity = found
+        self._on_change()
 
     async def _identify(self, headers: Headers) -> _Identity | Trouble:
         status, models = await self._backend.list_models(headers, _TIMEOUT_S)
@@ -165,15 +179,15 @@ class Detector:
         if status not in (200, 404, 405, 501):
             return Trouble.NOT_READY
         names = frozenset(f"{model.get('id')} {model.get('root')}" for model in models or ())
-        if dialect := by_models(models or []) or await self._by_telltale_route(headers):
+        if dialect := by_models(models or []) or await self._by_telltale_route(headers, _TIMEOUT_S):
             return _Identity(dialect, names)
         # An empty list is a frontend whose workers have not come up yet.
         return Trouble.NOT_READY if status == 200 and models == [] else _Identity(GENERIC, names)
 
-    async def _by_telltale_route(self, headers: Headers) -> Dialect | None:
+    async def _by_telltale_route(self, headers: Headers, timeout: float) -> Dialect | None:
         for dialect in DIALECTS.values():
             if dialect.telltale_route:
-                status, body = await self._backend.ask(dialect.telltale_route, headers, _TIMEOUT_S)
+                status, body = await self._backend.ask(dialect.telltale_route, headers, timeout)
                 # Another thinkgate answers Ollama's routes too, and says so.
                 if status == 200 and body and "version" in body and not body.get("thinkgate"):
                     return dialect

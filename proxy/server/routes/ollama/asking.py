@@ -1,12 +1,24 @@
-"""The calls behind the routes that generate no text."""
+"""Finding out whether an upstream is Ollama, and the calls that generate no text."""
 
 from functools import partial
 
 from proxy.core.codec import Json
 from proxy.dialects.dialect import Dialect
+from proxy.server.snapshot import Target
 from proxy.server.turn import Turn
 from proxy.upstream.routing import Upstream
 from proxy.upstream.slots import Post
+
+
+async def identified_target(turn: Turn, model: str) -> Target:
+    """An Ollama that was taken for another server would lose `num_ctx`, so this waits to be sure."""
+    target = turn.route_to(model)
+    if not (detector := target.upstream.detector).known:
+        await dialect_of(turn, target.upstream)
+        if not detector.known:
+            with turn.deadline:
+                await detector.look_for_telltale(turn.backend_headers())
+    return target
 
 
 async def dialect_of(turn: Turn, upstream: Upstream) -> Dialect:

@@ -13,7 +13,7 @@ from proxy.protocols.responses.catalogue import context_window_of
 from proxy.reasoning.spend import Spend
 from proxy.server.http.turn import HttpTurn
 from proxy.server.routes.models import offered
-from proxy.server.routes.ollama.asking import ask, dialect_of
+from proxy.server.routes.ollama.asking import ask, dialect_of, identified_target
 from proxy.server.routes.relayed_usage import UsageFinder
 from proxy.server.snapshot import Target
 from proxy.upstream.routing import Upstream
@@ -68,7 +68,7 @@ async def embed(turn: HttpTurn, *, is_older: bool) -> None:
 
 async def _read(turn: HttpTurn) -> tuple[Json, Target]:
     body = spelt_plainly(await turn.read_json())
-    return body, turn.route_to(model_in(body))
+    return body, await identified_target(turn, model_in(body))
 
 
 def _addressed(body: Json, target: Target) -> Json:
