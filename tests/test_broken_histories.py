@@ -55,6 +55,17 @@ def test_a_call_with_no_name_gets_one_in_a_history_and_in_a_reply():
     assert reply.body["output"][0]["name"] == UNNAMED
 
 
+@pytest.mark.parametrize("name", [{}, {"name": None}], ids=["absent", "null"])
+def test_a_name_may_be_missing_altogether(name):
+    item = {"type": "function_call", "call_id": "a", "arguments": "{}", **name}
+    use = {"type": "tool_use", "id": "a", "input": {}, **name}
+    for messages in (
+        from_items(item),
+        from_messages({"role": "assistant", "content": [use]}).chat["messages"],
+    ):
+        assert messages[1]["tool_calls"][0]["function"]["name"] == UNNAMED
+
+
 def test_a_backend_that_repeats_an_id_gets_each_result_after_its_own_call():
     first, second = new_call_id("D681PevKs"), new_call_id("D681PevKs")
     messages = from_messages(*tool_round(first, "one"), *tool_round(second, "two")).chat["messages"]

@@ -95,7 +95,7 @@ class ThinkingBlock(Fields):
 
 class ToolUseBlock(Fields):
     id: NonEmpty
-    name: str
+    name: str | None = None
     input: Object
 
 

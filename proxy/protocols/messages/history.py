@@ -73,7 +73,7 @@ class MessageReader:
                 use = read_fields(ToolUseBlock, block, at)
                 arguments = dumps(use.input).decode()
                 self._conversation.add_call(
-                    PastCall(use.id, use.name, arguments, backends_id=backends_id_in(use.id))
+                    PastCall(use.id, use.name or "", arguments, backends_id=backends_id_in(use.id))
                 )
             case _:
                 raise unsupported_type(block, at)

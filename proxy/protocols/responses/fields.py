@@ -158,7 +158,7 @@ class InputReasoning(Fields):
 
 class InputCall(Fields):
     call_id: str
-    name: str
+    name: str | None = None
     namespace: str | None = None
     status: str | None = None
 

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from proxy.core.codec import Json, dumps, object_in
 from proxy.core.errors import bad_request
 from proxy.core.fields import read_fields
+from proxy.core.tool_calls import UNNAMED
 from proxy.protocols.conversation import Conversation, PastCall, media_in, text_in, text_part
 from proxy.protocols.responses.compaction_item import Compaction, read_compaction
 from proxy.protocols.responses.content import agent_parts, chat_parts
@@ -63,12 +64,12 @@ class ItemReader:
                 self._add_reasoning(read_fields(InputReasoning, item, at))
             case "function_call":
                 call = read_fields(InputFunctionCall, item, at)
-                name = flat_name(call.namespace, call.name)
+                name = flat_name(call.namespace, call.name or UNNAMED)
                 self._add_call(call.call_id, name, call.arguments, call.status)
             case "custom_tool_call":
                 custom = read_fields(InputCustomCall, item, at)
-                name, arguments = flat_name(custom.namespace, custom.name), dumps({"input": custom.input})
-                self._add_call(custom.call_id, name, arguments.decode(), custom.status)
+                name = flat_name(custom.namespace, custom.name or UNNAMED)
+                self._add_call(custom.call_id, name, dumps({"input": custom.input}).decode(), custom.status)
             case "tool_search_call":
                 search = read_fields(InputSearch, item, at)
                 if search.call_id:
