@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from proxy.core.codec import Json
 from proxy.core.errors import bad_request
-from proxy.core.fields import read_fields
+from proxy.core.fields import get, read_fields
 from proxy.dialects.dialect import Dialect
 from proxy.protocols.chat.request import ChatFields
 from proxy.protocols.conversation import Conversation, text_part
@@ -75,9 +75,17 @@ def translate(body: Json, fields: PromptFields, dialect: Dialect) -> Translation
     if thinking and thinking.budget_tokens is not None and is_on is not False:
         chat["thinking"] = {"budget_tokens": thinking.budget_tokens}
     read_fields(ChatFields, chat)  # A chat field may have come along as an extension.
-    # A system message may change the effort for the rest of the conversation.
-    efforts = [config.effort, *(each.output_config.effort for each in fields.messages if each.output_config)]
-    return Translation(chat, next(filter(None, reversed(efforts)), None), is_on, sorted(tools.dropped))
+    return Translation(chat, latest_effort(body), is_on, sorted(tools.dropped))
+
+
+def latest_effort(body: Json) -> str | None:
+    """A system message may change it for the rest of the conversation. `body` need not be valid."""
+    messages = body["messages"] if isinstance(body.get("messages"), list) else []
+    holders = (
+        each for each in (*reversed(messages), body) if isinstance(each, dict) and "output_config" in each
+    )
+    efforts = (get(each, "output_config.effort") for each in holders)
+    return next((effort for effort in efforts if effort and isinstance(effort, str)), None)
 
 
 def _refuse_unsupported(body: Json) -> None:
