@@ -3,7 +3,6 @@
 import asyncio
 import time
 from collections.abc import Awaitable
-from functools import partial
 from typing import Self
 
 from proxy.config.settings import Settings, UpstreamSettings
@@ -18,7 +17,7 @@ from proxy.upstream.http.response import BackendResponse
 from proxy.upstream.learning.detection import Detector
 from proxy.upstream.learning.probes import FormMemory
 from proxy.upstream.learning.refusals import Refusals
-from proxy.upstream.slots import Post, Slots, unload_model
+from proxy.upstream.slots import Post, Slots
 from proxy.upstream.traffic import Traffic
 
 NO_SUCH_ROUTE = (404, 405, 501)
@@ -44,7 +43,7 @@ class Upstream:
         self.traffic: Traffic = earlier.traffic if earlier else Traffic()
         self.slots: Slots = earlier.slots if earlier else Slots()
         self.counter = TokenCounter(backend)
-        self.forms = FormMemory(backend, self.traffic)
+        self.forms = FormMemory(backend, self.traffic, self.slots)
         self.refusals = Refusals(backend.name)
         self.detector = Detector(backend, self.traffic, self._note_change)
         self.policy = BudgetPolicy.of(backend.options)
@@ -66,10 +65,8 @@ class Upstream:
         return self._adjusted[dialect.name]
 
     def call(self, post: Post, dialect: Dialect, model: str, headers: Headers) -> Awaitable[BackendResponse]:
-        """Make a call that generates. If the model turns out to be stuck, it is freed and called again."""
-        if dialect.unload_route is None:
-            return post()
-        return self.slots.send(post, model, partial(unload_model, self.backend, dialect, model, headers))
+        """Make a call that generates."""
+        return self.slots.call(self.backend, dialect, model, headers, post)
 
     def note_missing(self, path: str) -> None:
         """Remember that the backend lacks one of thinkgate's own routes."""

@@ -44,6 +44,14 @@ class Slots:
     def __init__(self) -> None:
         self._models: dict[str, _Model] = {}
 
+    def call(
+        self, backend: Backend, dialect: Dialect, model: str, headers: Headers, post: Post
+    ) -> Awaitable[BackendResponse]:
+        """Make a call that generates. If the model turns out to be stuck, it is freed and called again."""
+        if dialect.unload_route is None:
+            return post()
+        return self.send(post, model, partial(unload_model, backend, dialect, model, headers))
+
     async def send(self, post: Post, name: str, unload: Unload) -> BackendResponse:
         name = full_name(name)
         model = self._models.setdefault(name, _Model(name))

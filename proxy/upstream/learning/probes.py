@@ -22,9 +22,11 @@ from proxy.telemetry.logs import log
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.http.response import NO_OUTLET, BackendResponse
 from proxy.upstream.learning.loaded import loaded_model
+from proxy.upstream.slots import Post, Slots
 from proxy.upstream.traffic import Traffic
 
 T = TypeVar("T")
+Call = Callable[[Post], Awaitable[BackendResponse]]  # makes a call that generates
 
 PROBE_HEADER = "X-Thinkgate-Probe"
 LONGEST_PAUSE_S = 10
@@ -36,8 +38,9 @@ _MOST_SUBJECTS = 256
 
 
 class _Prober:
-    def __init__(self, backend: Backend, wire: Wire, headers: Headers, query: str) -> None:
+    def __init__(self, backend: Backend, wire: Wire, headers: Headers, query: str, call: Call) -> None:
         self._backend, self._wire, self._headers, self._query = backend, wire, headers.copy(), query
+        self._call = call
         self._headers[PROBE_HEADER] = "true"
         self.usages: list[Json] = []  # of each probe that generated
 
@@ -45,6 +48,7 @@ class _Prober:
         if path == self._wire.path:
             path, body = self._wire.encode(body)
         with await self._send(path, body) as reply:
+            await self._backend.raise_for_status(reply)
             raw = await reply.read(self._backend.settings.max_event_bytes, _PROBES_TIMEOUT_S)
         answer = object_in(raw) or {}
         if isinstance(answer.get("usage"), dict):
@@ -56,7 +60,8 @@ class _Prober:
         decoder = self._wire.decoder(self._backend.settings.max_event_bytes)
         stream = StreamReader(call, decoder, until_it_thinks=until_it_thinks)
         path, body = self._wire.encode(body)
-        with await self._send(path + self._query, body) as reply:
+        with await self._call(partial(self._send, path + self._query, body)) as reply:
+            await self._backend.raise_for_status(reply)
             await reply.pump(stream, NO_OUTLET, _PROBES_TIMEOUT_S)
         stream.close()
         if call.choices:
@@ -69,17 +74,17 @@ class _Prober:
     async def together(self, probes: Sequence[Awaitable[T]]) -> Sequence[T]:
         return await asyncio.gather(*probes)
 
-    async def _send(self, path: str, body: Json) -> BackendResponse:
-        reply = await self._backend.send("POST", path, self._headers, dumps_for_backend(body), reuse=False)
-        await self._backend.raise_for_status(reply)
-        return reply
+    def _send(self, path: str, body: Json) -> Awaitable[BackendResponse]:
+        return self._backend.send("POST", path, self._headers, dumps_for_backend(body), reuse=False)
 
 
 class _TakingTurns(_Prober):
     """For a backend on which a probe would interrupt a reply, or another probe."""
 
-    def __init__(self, backend: Backend, wire: Wire, headers: Headers, query: str, traffic: Traffic) -> None:
-        super().__init__(backend, wire, headers, query)
+    def __init__(
+        self, backend: Backend, wire: Wire, headers: Headers, query: str, call: Call, traffic: Traffic
+    ) -> None:
+        super().__init__(backend, wire, headers, query, call)
         self._traffic = traffic
 
     async def post(self, path: str, body: Json) -> Json:
@@ -101,8 +106,8 @@ class _Entry:
 class FormMemory:
     """One upstream's findings. The requests that need the same ones share one round of probes."""
 
-    def __init__(self, backend: Backend, traffic: Traffic) -> None:
-        self._backend, self._traffic = backend, traffic
+    def __init__(self, backend: Backend, traffic: Traffic, slots: Slots) -> None:
+        self._backend, self._traffic, self._slots = backend, traffic, slots
         self._entries: dict[Subject, _Entry] = {}
         self.on_spend: Callable[[str, Json], None] = lambda model, usage: None
 
@@ -121,9 +126,10 @@ class FormMemory:
         if len(self._entries) >= _MOST_SUBJECTS:
             self._entries.pop(next(iter(self._entries))).probing.cancel()
         dialect = replace(dialect, wire=dialect.wire.for_probes or dialect.wire)
-        prober = _Prober(self._backend, dialect.wire, headers, query)
+        call = partial(self._slots.call, self._backend, dialect, subject.model, headers)
+        prober = _Prober(self._backend, dialect.wire, headers, query, call)
         if dialect.new_request_interrupts:
-            prober = _TakingTurns(self._backend, dialect.wire, headers, query, self._traffic)
+            prober = _TakingTurns(self._backend, dialect.wire, headers, query, call, self._traffic)
         probing = asyncio.create_task(self._probe(prober, subject, dialect, style))
         self._entries[subject] = _Entry(probing, stale.let_down_by if stale and not stale.expires else set())
         return probing
