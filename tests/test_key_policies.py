@@ -65,3 +65,13 @@ async def test_the_names_that_clients_send_are_not_all_remembered(proxy):
     snapshot = proxy.gateway.snapshot
     budgets = [snapshot.target(None, f"m@think-{tokens}").policy.chosen.tokens for tokens in range(1000)]
     assert budgets == list(range(1000)) and len(snapshot._targets) < 200
+
+
+async def test_a_huge_name_on_a_relayed_route_is_not_remembered(proxy):
+    await proxy.post("/v1/completions", json={"model": "m" * 100_000 + "@think-low"})
+    assert not proxy.gateway.snapshot._targets
+
+
+async def test_a_remembered_name_is_checked_for_each_key(start_proxy):
+    proxy = await start_proxy(keys={"a": {"key": "sk-a"}, "b": {"key": "sk-b", "models": ["other"]}})
+    assert [(await proxy.chat({"Authorization": f"Bearer sk-{name}"})).status for name in "ab"] == [200, 404]

@@ -165,3 +165,19 @@ async def test_both_calls_of_a_cut_carry_one_affinity(start_proxy, backend):
 def test_a_bad_option_is_named(settings, said):
     with pytest.raises(ValidationError, match=said):
         Settings(demo=True, **settings)
+
+
+async def test_a_backends_own_response_gives_up_its_place_with_its_terminal_event(start_proxy, backend):
+    proxy = await start_proxy(keys=keys("a", max_concurrent=1), responses="relay")
+    last = b'data: {"type": "response.completed", "response": {"status": "completed"}}\n\n'
+    backend.replies(Stream([last, forever()]), says_ok({}))
+    relayed = await proxy.post("/v1/responses", json={"model": "m", "stream": True}, headers=A)
+    await relayed.content.readuntil(b"completed")
+    assert (await proxy.chat(A)).status == 200
+
+
+async def test_a_key_at_its_limit_can_still_cancel_a_response(start_proxy, backend):
+    proxy, backend.script = await start_proxy(keys=keys("a", max_concurrent=1)), thinks
+    async with stalled(proxy, A):
+        backend.replies({"status": "cancelled"})
+        assert (await proxy.post("/v1/responses/resp_1/cancel", headers=A)).status == 200

@@ -10,7 +10,7 @@ from aiohttp import web
 
 from proxy.server.routes.relayed_usage import UsageFinder, accept_only_readable
 from proxy.telemetry.record import tokens_in
-from tests.support.backend import RESET, Stream
+from tests.support.backend import RESET, Stream, forever
 from tests.support.model import Model
 from tests.support.operating import as_key, keys, metric, request_lines, stalled, thinks
 from tests.support.peeking import Thinker
@@ -162,3 +162,99 @@ async def test_a_backends_own_responses_api_is_charged(start_proxy, backend, cap
     backend.replies({"id": "r", "status": "completed", "usage": {"input_tokens": 7, "output_tokens": 9}})
     await proxy.respond()
     assert (await request_lines(proxy, capsys))[0]["usage"] == {"input": 7, "output": 9}
+
+
+def _block(kind, text):
+    return sse({"type": "content_block_delta", "delta": {"type": f"{kind}_delta", kind: text}})
+
+
+def _event(kind, **fields):
+    return sse({**fields, "type": f"response.{kind}"})
+
+
+PIECE = sse({"choices": [{"text": ' "\u732b"'}]})
+UNFINISHED = {
+    "completions": ("/v1/completions", [PIECE] * 300, {"output": 300}),
+    "a running count": (
+        "/v1/completions",
+        [sse({"choices": [{"text": " long" * 99}], "usage": usage(7, n)}) for n in range(1, 301)],
+        {"input": 7, "output": 300},
+    ),
+    "messages": (
+        "/v1/messages",
+        [
+            sse({"type": "message_start", "message": {"usage": {"input_tokens": 7, "output_tokens": 1}}}),
+            *[_block("thinking", " hm")] * 200,
+            *[_block("text", " one two six ten")] * 25,
+        ],
+        {"input": 7, "output": 301, "reasoning": 200},
+    ),
+    "responses": (
+        "/v1/responses",
+        [
+            _event("created", response={"id": "r", "instructions": "x" * 20_000, "usage": None}),
+            *[_event("reasoning_text.delta", delta=" hm")] * 200,
+            _event("reasoning_text.done", text=" hm" * 200),
+            *[_event("output_text.delta", delta=" ok")] * 100,
+        ],
+        {"output": 300, "reasoning": 200},
+    ),
+}
+
+
+@pytest.mark.parametrize("name", UNFINISHED)
+async def test_a_relayed_stream_that_is_left_before_its_usage_is_estimated(
+    start_proxy, backend, capsys, name
+):
+    path, events, expected = UNFINISHED[name]
+    proxy = await start_proxy(messages="relay", responses="relay")
+    backend.replies(Stream([*events, b": omega\n\n", forever()]))
+    body = {"model": "m", "stream": True, "prompt": "word " * 400, "image": "QUJD" * 9000}
+    reply, seen = await proxy.post(path, json=body), b""
+    while b"omega" not in seen:
+        seen += await reply.content.readany()
+    reply.close()
+    (line,) = await request_lines(proxy, capsys)
+    assert line["usage"] == pytest.approx({"input": 520} | expected, rel=0.05)
+    assert (line["model"], line["usage_estimated"]) == ("m", True)
+
+
+@pytest.mark.parametrize("size", [1, 7, 1 << 20])
+@pytest.mark.parametrize("coding", CODINGS)
+def test_an_estimate_is_close_however_the_stream_is_split_or_compressed(coding, size):
+    _, events, expected = UNFINISHED["messages"]
+    finder, raw = UsageFinder(coding, may_estimate=True), CODINGS[coding](b"".join(events))
+    for at in range(0, len(raw), size):
+        finder.feed(raw[at : at + size])
+    assert tokens_in(finder.estimate(b"")) == pytest.approx(expected, rel=0.1)
+
+
+async def test_half_an_emoji_in_a_relayed_models_name_does_not_break_the_metrics(proxy, backend):
+    backend.replies({"usage": usage(7, 90)})
+    headers = {"Content-Type": "application/json"}
+    await (await proxy.post("/v1/completions", data=rb'{"model": "m\ud83d"}', headers=headers)).read()
+    assert await metric(proxy, "gen_ai_client_token_usage_sum", gen_ai_token_type="output") == 90
+
+
+@pytest.mark.parametrize(("name", "output"), [("messages", 301), ("completions", 0)])
+async def test_a_relayed_stream_that_ends_cleanly_counts_only_if_it_had_a_usage(
+    start_proxy, backend, capsys, name, output
+):
+    proxy, (path, events, _) = await start_proxy(messages="relay"), UNFINISHED[name]
+    backend.replies(Stream(events))
+    await (await proxy.post(path, json={"model": "m", "stream": True})).read()
+    (line,) = await request_lines(proxy, capsys)
+    assert line.get("usage", {}).get("output", 0) == pytest.approx(output, rel=0.1)
+    assert ("usage_estimated" in line) == bool(output)
+
+
+@pytest.mark.parametrize(("reasoning", "uncut"), [(100, 1), (200, 0)])
+async def test_a_backends_own_response_at_its_budget_is_not_taken_for_uncut(
+    start_proxy, backend, reasoning, uncut
+):
+    proxy = await start_proxy(responses="relay", default_budget=200)
+    used = {"input_tokens": 7, "output_tokens": 209, "output_tokens_details": {"reasoning_tokens": reasoning}}
+    backend.replies({"id": "r", "status": "completed", "usage": used})
+    await proxy.respond()
+    assert await metric(proxy, "gen_ai_client_token_usage_sum", gen_ai_token_type="reasoning") == reasoning
+    assert len(proxy.gateway.board.totals().lengths) == uncut

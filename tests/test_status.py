@@ -106,15 +106,16 @@ async def test_two_workers_share_one_status_one_limit_and_one_count_of_reloads(b
                 figures = await (await session.get("/status.json")).json()
                 return sum(row["reasoning_tokens"] for row in figures["totals"]), len(figures["running"])
 
-            async def reloads():
-                return sum_of(await (await session.get("/metrics")).text(), "thinkgate_reloads_total")
+            async def scraped(name):
+                return sum_of(await (await session.get("/metrics")).text(), name)
 
             for _ in range(20):
                 await (await session.post(CHAT, json=ask)).read()
             held = [await session.post(CHAT, json=ask | {"stream": True, "user": "stall"}) for _ in range(8)]
             assert [reply.status for reply in held] == [200] * 4 + [429] * 4
             process.send_signal(signal.SIGHUP)
-            await eventually(reloads, 1)
+            await eventually(lambda: scraped("thinkgate_reloads_total"), 1)
+            await eventually(lambda: scraped("thinkgate_requests_in_flight"), 4)
             await asyncio.sleep(1)  # for both workers to post their figures
             assert await seen() == (200, 4)
             psutil.wait_procs([each for each in psutil.Process(process.pid).children() if not each.kill()], 5)
@@ -156,3 +157,9 @@ async def test_a_terminal_gets_the_address_and_at_the_end_the_totals():
 def test_serving_does_not_load_jinja():
     code = "import sys, proxy.server.process; sys.exit('jinja2' in sys.modules)"
     assert subprocess.run([sys.executable, "-c", code], check=False).returncode == 0
+
+
+async def test_a_lone_worker_counts_its_requests_in_flight(proxy, backend):
+    backend.script = thinks
+    async with stalled(proxy):
+        assert sum_of(await (await proxy.get("/metrics")).text(), "thinkgate_requests_in_flight") == 1

@@ -16,6 +16,7 @@ from proxy.telemetry.headroom import headroom_under
 from proxy.upstream.routing import Router, Upstream
 
 _MOST_TARGETS = 128  # that are remembered; clients choose the names, so there is no end to them
+_LONGEST_REMEMBERED = 256
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,9 +68,11 @@ class Snapshot:
     def target(self, key: ClientKey | None, sent: str) -> Target:
         """Raises a 404 for a model that this key cannot use, and a 400 for a bad suffix."""
         if not (target := self._targets.get((key, sent))):
+            target = self._find_target(key, sent)
             if len(self._targets) >= _MOST_TARGETS:
                 self._targets.clear()
-            target = self._targets[key, sent] = self._find_target(key, sent)
+            if len(sent) <= _LONGEST_REMEMBERED:
+                self._targets[key, sent] = target
         return target
 
     def _find_target(self, key: ClientKey | None, sent: str) -> Target:

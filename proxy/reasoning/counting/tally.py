@@ -13,7 +13,7 @@ from proxy.reasoning.estimate import Span
 Phase = Literal["waiting", "thinking", "answering"]
 
 _MOST_CHARS_IN_A_TOKEN = 8  # on average; where chunks are longer, each holds several
-_USUAL_CHARS_IN_A_TOKEN = 4
+CHARS_IN_A_TOKEN = 4
 
 
 @dataclass(frozen=True, slots=True)
@@ -40,7 +40,7 @@ class Tally:
 
 def glance(calls: Sequence[Call]) -> tuple[Phase, int]:
     """The phase and the reasoning tokens. This leaves the shortcut's run alone, so no token pays for it."""
-    tokens = sum(_reasoning_of(call, _roughly) for call in calls)
+    tokens = sum(_reasoning_of(call, rough_tokens) for call in calls)
     if (run := calls[-1].shortcut.run) and run.first.deltas[0].reasoning:
         tokens += len(run.tokens)
     return _phase(calls, tokens), tokens
@@ -52,9 +52,9 @@ def _phase(calls: Sequence[Call], reasoning_tokens: int) -> Phase:
     return "thinking" if reasoning_tokens else "waiting"
 
 
-def _roughly(span: Span) -> int:
+def rough_tokens(span: Span) -> int:
     is_by_token = span.chars <= span.chunks * _MOST_CHARS_IN_A_TOKEN
-    return span.chunks if is_by_token else span.chars // _USUAL_CHARS_IN_A_TOKEN
+    return span.chunks if is_by_token else span.chars // CHARS_IN_A_TOKEN
 
 
 def _closely(span: Span) -> int:

@@ -30,13 +30,16 @@ _GENERATES_NOTHING = re.compile(
     r"(/v[12])?/(embeddings|rerank|score|classify|moderations|tokenize|detokenize|messages/count_tokens"
     r"|responses/input_tokens|audio/(speech|transcriptions|translations)|images/\w+)"
 )
-# Those that are known to generate text, in any spelling. An upload or a download takes no place.
-_GENERATES_TEXT = re.compile("completion|generate|chat|infill|invocations|messages|responses", re.IGNORECASE)
+# Those that are known to generate text, in any spelling. To upload, download or cancel takes no place.
+_GENERATES_TEXT = re.compile(
+    r"completion|generate|chat|infill|invocations|messages|responses(?!/[\w-]+/cancel$)", re.IGNORECASE
+)
 _ONE_MODEL = "/v1/models/"
 # A JSON body up to this size is read even with one upstream, since its model may have a suffix.
 _READ_ANYWAY_BYTES = 1024 * 1024
 _MAY_NAME_A_BUDGET = re.compile(rb'@think-|"(?:max_)?thinking|"reasoning|"max_tokens')
 _MODEL = re.compile(rb'"model"\s*:\s*"([^"]{1,200})"')
+_STREAM_TYPES = re.compile("event-stream|ndjson", re.IGNORECASE)
 _LAST_EVENTS = (b"data: [DONE]\n\n", b'"message_stop"}\n\n')
 
 
@@ -49,7 +52,9 @@ class _Untouched:
         self._turn = turn
         # The usage in a stored response that a GET fetches was counted when that was made.
         is_spent = turn.request.method == "POST" and 200 <= reply.status < 300
-        self._finder = UsageFinder(reply.headers.get("Content-Encoding", "")) if is_spent else None
+        streams_text = bool(turn.claim and _STREAM_TYPES.search(reply.headers.get("Content-Type", "")))
+        coding = reply.headers.get("Content-Encoding", "")
+        self._finder = UsageFinder(coding, may_estimate=streams_text) if is_spent else None
         length = reply.headers.get("Content-Length", "")
         self._unread = int(length) if length.isdecimal() else math.inf
         self.is_whole = False
@@ -63,10 +68,12 @@ class _Untouched:
             self._turn.leave_place()
         return data
 
-    def note_spend(self, model: str | None) -> None:
-        record = self._turn.record
-        if usage := self._finder and self._finder.usage():
-            record.spends.append(Spend(usage, is_estimated=not self.is_whole))
+    def note_spend(self, model: str | None, request: bytes) -> None:
+        if not (finder := self._finder):
+            return
+        record, reported = self._turn.record, finder.usage()
+        if usage := (reported or not self.is_whole) and finder.estimate(request):
+            record.spends.append(Spend(usage, is_estimated=not self.is_whole or usage != reported))
             record.model = record.model or model
 
 
@@ -109,7 +116,7 @@ async def relay_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes
     """`raw` is the body as it came, and `body` is its JSON, if they have been read."""
     with target.upstream.traffic, await send_addressed(turn, target, body, raw) as reply:
         note_lost_budget(turn, target, body)
-        await pass_on(turn, reply, target.model or _model_in(raw))
+        await pass_on(turn, reply, target.model or _model_in(raw), raw or b"")
 
 
 def note_lost_budget(turn: HttpTurn, target: Target, body: Json) -> None:
@@ -140,14 +147,16 @@ async def relay_to(
         await pass_on(turn, reply)
 
 
-async def pass_on(turn: HttpTurn, reply: BackendResponse, model: str | None = None) -> None:
-    """What the reply spends is put down to `model`, if the turn has not named one."""
+async def pass_on(
+    turn: HttpTurn, reply: BackendResponse, model: str | None = None, request: bytes = b""
+) -> None:
+    """What the reply to `request` spends is put down to `model`, if the turn has not named one."""
     window = window_bytes(reply.headers.get("Content-Encoding", ""))
     with turn.snapshot.headroom.reserving(window) if window else contextlib.nullcontext():
-        await _pass_on(turn, reply, model)
+        await _pass_on(turn, reply, model, request)
 
 
-async def _pass_on(turn: HttpTurn, reply: BackendResponse, model: str | None) -> None:
+async def _pass_on(turn: HttpTurn, reply: BackendResponse, model: str | None, request: bytes) -> None:
     turn.adopt_headers(reply.headers, same_body=True)
     client, passing = turn.stream(reply.status, {}), _Untouched(turn, reply)
     client.write(b"")
@@ -160,7 +169,7 @@ async def _pass_on(turn: HttpTurn, reply: BackendResponse, model: str | None) ->
         turn.record.error = error.bare()
     finally:
         turn.leave_place()
-        passing.note_spend(model)
+        passing.note_spend(model, request)
     # In a format that is not ours, a broken connection is the only way to say "incomplete".
     await (client.break_off() if turn.record.error else client.finish(b""))
 
@@ -168,7 +177,9 @@ async def _pass_on(turn: HttpTurn, reply: BackendResponse, model: str | None) ->
 def _model_in(raw: bytes | None) -> str | None:
     """The model that a body names, found without parsing all of it."""
     found = _MODEL.search(raw or b"", 0, _READ_ANYWAY_BYTES)
-    return (object_in(b"{%b}" % found[0]) or {}).get("model") if found else None
+    named = found and object_in(b"{%b}" % found[0])
+    # Half an emoji in a label would break every later scrape.
+    return named["model"].encode(errors="replace").decode() if named else None
 
 
 async def _send(

@@ -13,6 +13,7 @@ from collections.abc import Iterator, MutableMapping
 from proxy.core.codec import Json
 from proxy.core.fields import count_at, put
 from proxy.reasoning.counting.usage import CACHED_TOKENS, REASONING_TOKENS
+from proxy.server.routes.relayed_text import SeenText
 
 if sys.version_info >= (3, 14):
     from compression import zstd
@@ -59,7 +60,8 @@ def window_bytes(coding: str) -> int:
 
 
 class UsageFinder:
-    def __init__(self, coding: str) -> None:
+    def __init__(self, coding: str, *, may_estimate: bool = False) -> None:
+        self._text = SeenText() if may_estimate else None  # since the last usage
         self._coding = coding.strip().lower() or "identity"
         self._zlib = zlib.decompressobj(_GZIP_OR_ZLIB) if self._coding in _READABLE_CODINGS[:3] else None
         self._zstd: zstd.ZstdDecompressor | None = None
@@ -94,6 +96,10 @@ class UsageFinder:
             put(usage, REASONING_TOKENS, counts["reasoning"])
         return usage
 
+    def estimate(self, request: bytes) -> Json | None:
+        """The last usage, with any text that came after it."""
+        return self._text.added_to(self.usage(), request) if self._text else self.usage()
+
     def _inflated(self, data: bytes) -> Iterator[bytes]:
         if self._zlib:
             while piece := self._zlib.decompress(data, _PIECE_BYTES):
@@ -109,10 +115,13 @@ class UsageFinder:
             data, self._zstd = (frame.unused_data, None) if frame.eof else (b"", frame)
 
     def _scan(self, data: bytes) -> None:
+        if self._text:
+            self._text.feed(data)
         data, at = self._tail + data, 0
         if b"eval_count" in data:
             for is_input, count in _OLLAMAS_COUNT.findall(data):
                 self._counts["input" if is_input else "output"] = int(count)
+                self._text = None  # these come only at the end
         while found := _USAGE.search(data, at):
             start = found.end() - 1
             text = data[start : start + _LONGEST_USAGE].decode("latin-1")  # a character for each byte
@@ -126,6 +135,8 @@ class UsageFinder:
             else:
                 self._note(usage)
                 at = start + length
+                if self._text:
+                    self._text.restart(data[at:])
         self._tail = data[at:][-_LONGEST_OPENING:]
 
     def _note(self, usage: Json) -> None:
