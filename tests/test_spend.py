@@ -258,3 +258,15 @@ async def test_a_backends_own_response_at_its_budget_is_not_taken_for_uncut(
     await proxy.respond()
     assert await metric(proxy, "gen_ai_client_token_usage_sum", gen_ai_token_type="reasoning") == reasoning
     assert len(proxy.gateway.board.totals().lengths) == uncut
+
+
+async def test_a_cut_counts_even_if_its_client_leaves_during_the_answer(start_proxy, backend, capsys):
+    proxy = await start_proxy(keys=keys("a"))
+    thought, answer = [chunk({"reasoning": " hm"})] * 100, [chunk({"content": " omega"})] * 50
+    backend.replies(Stream([*thought, forever()]), Stream([*answer, forever()]))
+    async with stalled(proxy, as_key("a"), thinking_token_budget=16):
+        pass
+    (line,) = await request_lines(proxy, capsys)
+    assert (line["http_status"], line["cut_by"], line["cut_reason"]) == (499, "thinkgate", "budget")
+    assert await metric(proxy, "thinkgate_key_cuts_total", key="a", reason="budget") == 1
+    assert proxy.gateway.board.totals().overall().cuts == 1

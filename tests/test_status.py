@@ -17,6 +17,7 @@ import pytest
 
 from proxy.server.status.page import percent, short
 from proxy.telemetry.terminal import in_one_line
+from tests.support.backend import Stream
 from tests.support.operating import as_key, eventually, keys, stalled, sum_of, thinks
 from tests.support.process import THINKGATE, free_port, thinkgate, wait_for_port
 from tests.support.wire import CHAT, HI
@@ -163,3 +164,14 @@ async def test_a_lone_worker_counts_its_requests_in_flight(proxy, backend):
     backend.script = thinks
     async with stalled(proxy):
         assert sum_of(await (await proxy.get("/metrics")).text(), "thinkgate_requests_in_flight") == 1
+
+
+async def test_a_relayed_generation_is_listed_under_its_model_even_with_no_usage(proxy, backend):
+    backend.replies(Stream([b": wait\n\n", go_on := asyncio.Event(), b"data: [DONE]\n\n"]))
+    reply = await proxy.post("/v1/completions", json={"model": "m", "stream": True})
+    assert [row["model"] for row in proxy.gateway.register.listed()] == ["m"]
+    go_on.set()
+    await reply.read()
+    await eventually(lambda: proxy.gateway.drain.in_flight, 0)
+    (row,) = (await (await proxy.get("/status.json")).json())["totals"]
+    assert (row["model"], row["requests"]) == ("m", 1)

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from proxy.core.codec import Json
-from proxy.core.events import Outcome
+from proxy.core.events import Cut, Outcome
 from proxy.core.fields import count_at, put
 from proxy.reasoning.counting.tally import Tally
 from proxy.reasoning.counting.usage import CACHED_TOKENS, REASONING_TOKENS
@@ -25,6 +25,7 @@ class Spend:
     is_estimated: bool = False  # no final usage came
     uncut_replies: int = 0  # its choices, if they ran to their own end and so show how long the model thinks
     overhead: Sequence[tuple[OverheadPurpose, Json]] = ()
+    cut: Cut | None = None
     would_cut: WouldCut | None = None
 
 
@@ -37,7 +38,8 @@ def spend_of(generation: Generation, outcome: Outcome | None) -> Spend | None:
         spend = Spend(_estimate(generation, generation.tally(), usage), is_estimated=True)
     else:
         return None
-    if outcome and outcome.ending.status == "completed" and not outcome.cut:
+    spend.cut = (outcome or generation.account().outcome({})).cut
+    if outcome and outcome.ending.status == "completed" and not spend.cut:
         spend.uncut_replies = len(last.choices)
     if len(generation.calls) > 1 or generation.plan.peeks:
         spend.overhead = list(_overhead(generation, count_at(spend.usage, "prompt_tokens") or 0))

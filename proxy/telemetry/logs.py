@@ -84,6 +84,8 @@ def log_request(record: Record, now: float, tokens: Mapping[str, int]) -> None:
     for spend in record.spends:
         if spend.is_estimated:
             fields["usage_estimated"] = True
+        if spend.cut and not outcome:  # its client left
+            fields |= {"cut_by": spend.cut.by, "cut_reason": spend.cut.reason}
         if spend.would_cut and "would_cut" not in fields:
             fields["would_cut"] = record.would_cut and asdict(record.would_cut)
     if outcome:

@@ -113,7 +113,7 @@ class Metrics:
     def observe(self, record: Record, now: float, model: str, tokens: Mapping[str, int]) -> None:
         """`model` is the record's label, and `tokens` are its own."""
         _series(self._requests, record.route, str(record.http_status)).inc()
-        status, error, key = record.status, record.failure, record.key or ""
+        status, error = record.status, record.failure
         labels = (record.route, model, record.upstream or "")
         self._observe_spend(record, labels, tokens)
         if record.is_unenforced:
@@ -126,9 +126,6 @@ class Metrics:
             _series(self._endings, *labels, outcome.ending.status).inc()
             if outcome.budget_outcome:
                 _series(self._budgets, *labels, outcome.budget_outcome).inc()
-            if outcome.cut:
-                _series(self._cuts, *labels, outcome.cut.by, outcome.cut.reason).inc()
-                _series(self._key_cuts, key, model, outcome.cut.reason).inc()
             if outcome.is_unanswered:
                 _series(self._unanswered, *labels).inc()
         _series(self._duration, *labels, error.failure_code if error else "").observe(now - record.started)
@@ -146,6 +143,9 @@ class Metrics:
         for spend in record.spends:
             for purpose, usage in spend.overhead:
                 self._observe_overhead(model, purpose, usage)
+            if cut := spend.cut:
+                _series(self._cuts, *labels, cut.by, cut.reason).inc()
+                _series(self._key_cuts, key, model, cut.reason).inc()
             if would := spend.would_cut:
                 _series(self._would_cut, key, model, would.reason).inc()
                 _series(self._would_save, key, model).inc(would.saved)
@@ -172,10 +172,9 @@ class Metrics:
         """A model earns a label by being served. Some backends serve any name, so there is a limit too."""
         if (model := record.model or "") in self._models:
             return model
-        is_served = record.status in ("completed", "incomplete") or (
-            record.is_unenforced and record.http_status == 200
-        )
-        return self._label(model, is_served=is_served or bool(model and record.spends))
+        is_relayed = not record.outcome and (record.is_unenforced or record.asks_to_generate)
+        is_served = record.status in ("completed", "incomplete") or (is_relayed and record.http_status == 200)
+        return self._label(model, is_served=bool(model and (is_served or record.spends)))
 
     def keep_labels(self, models: Iterable[str]) -> None:
         """Count the labels of the worker that this one replaces against the limit."""

@@ -64,17 +64,16 @@ class Totals:
         row.output_tokens += tokens.get("output", 0)
         row.reasoning_tokens += tokens.get("reasoning", 0)
         for outcome in record.generations:
-            row.cuts += outcome.cut is not None
             row.overruns += outcome.budget_outcome == "overrun"
             row.unanswered += outcome.is_unanswered
         for spend in record.spends:
+            row.cuts += spend.cut is not None
             if spend.would_cut:
                 row.would_cut += 1
                 row.would_save_tokens += spend.would_cut.saved
             if replies := spend.uncut_replies:
-                reasoning = (tokens if len(record.spends) == 1 else tokens_in(spend.usage)).get(
-                    "reasoning", 0
-                )
+                own = tokens if len(record.spends) == 1 else tokens_in(spend.usage)
+                reasoning = own.get("reasoning", 0)
                 self.lengths[model].add(bisect_left(WHAT_IF_BUDGETS, reasoning / replies), replies, reasoning)
 
     def packed(self) -> Json:

@@ -196,6 +196,7 @@ async def _send(
     if raw is None and request.body_exists:
         body = await turn.read_encoded() if request.content.is_eof() else body_pieces(request, turn.settings)
     if _GENERATES_TEXT.search(request.path) and may_generate(turn):
+        turn.record.model = turn.record.model or _model_in(raw)
         turn.take_place(upstream)
     headers = turn.headers_for(upstream, same_body=True)
     if request.method == "POST":
