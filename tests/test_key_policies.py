@@ -75,3 +75,10 @@ async def test_a_huge_name_on_a_relayed_route_is_not_remembered(proxy):
 async def test_a_remembered_name_is_checked_for_each_key(start_proxy):
     proxy = await start_proxy(keys={"a": {"key": "sk-a"}, "b": {"key": "sk-b", "models": ["other"]}})
     assert [(await proxy.chat({"Authorization": f"Bearer sk-{name}"})).status for name in "ab"] == [200, 404]
+
+
+async def test_the_tag_latest_does_not_lead_to_an_alias_that_the_key_may_not_use(start_proxy, backend):
+    named = {"a": {"key": "sk-a", "models": ["*:latest"]}}
+    proxy = await start_proxy(keys=named, aliases={"big": {"model": "m"}})
+    await proxy.chat({"Authorization": "Bearer sk-a"}, model="big:latest")
+    assert backend.seen[0]["model"] == "big:latest"

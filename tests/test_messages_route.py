@@ -392,3 +392,9 @@ async def test_the_settings_decide_what_is_relayed(generic, start_proxy, options
 )
 async def test_another_spelling_is_no_way_around_the_budget(proxy, backend, path):
     assert (await ask(proxy, URL(path, encoded=True))).status == 404 and not backend.seen
+
+
+async def test_an_effort_in_a_system_message_is_a_budget_so_it_is_not_relayed(generic, start_proxy):
+    proxy = await start_proxy(effort_budgets={"low": 20})
+    await ask(proxy, messages=[HI, {"role": "system", "output_config": {"effort": "low"}}])
+    assert (generic.requests[0][0].path, generic.seen[0].get("thinking_token_budget")) == (CHAT, 20)

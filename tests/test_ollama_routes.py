@@ -136,6 +136,14 @@ async def test_no_spelling_gets_round_a_keys_list(start_proxy, backend, path):
     assert (reply.status, backend.requests) == (404, [])
 
 
+@pytest.mark.parametrize("alias, sent", [("quick", "quick:latest"), ("quick:latest", "quick")])
+async def test_the_tag_latest_does_not_get_round_an_alias(start_proxy, backend, alias, sent):
+    keys = {"search": {"key": "sk-search", "models": [alias]}}
+    proxy = await start_proxy(aliases={alias: {"model": "m", "max_budget": 4}}, keys=keys)
+    said = await talk(proxy, headers=SEARCH, model=sent)
+    assert (said.report.get("budget"), backend.seen[0]["model"]) == (4, "m")
+
+
 async def test_a_prompt_of_the_clients_own_is_an_overrun_or_is_refused(start_proxy):
     said = await talk(await start_proxy(), GENERATE, think=4, raw=True)
     assert (said.content, said.report["budget_outcome"]) == ("late", "overrun")

@@ -63,8 +63,12 @@ class ModelName:
     alias: AliasSettings | None
 
     @classmethod
-    def read(cls, sent: str, settings: Settings) -> "ModelName":
+    def read(cls, sent: str, settings: Settings, key: ClientKey | None = None) -> "ModelName":
         bare, has_suffix, suffix = sent.rpartition(SUFFIX)
         bare = bare if has_suffix else sent
         alias = settings.aliases.get(bare)
+        if not alias and key and key.is_restricted:
+            # Its list takes NAME and NAME:latest for one model, so both must lead to the alias's limits.
+            twin = bare.removesuffix(":latest") if bare.endswith(":latest") else f"{bare}:latest"
+            alias = settings.aliases.get(twin) if key.may_use(twin) else None
         return cls(bare, alias.model if alias else bare, suffix if has_suffix else None, alias)

@@ -76,7 +76,7 @@ class Snapshot:
         return target
 
     def _find_target(self, key: ClientKey | None, sent: str) -> Target:
-        name = ModelName.read(sent, self.settings)
+        name = ModelName.read(sent, self.settings, key)
         if (key and not key.may_use(name.bare)) or not (upstream := self.router.find(name.real)):
             raise model_not_found(name.bare)
         policy = self.policy_for(upstream, key, name)

@@ -13,7 +13,12 @@ from proxy.protocols.messages.errors import error_reply
 from proxy.protocols.messages.fallbacks import is_about_the_route, may_fit_without_cap
 from proxy.protocols.messages.fields import PromptFields, RoutedMessage
 from proxy.protocols.messages.headers import chat_headers, with_bearer
-from proxy.protocols.messages.request import read_count_request, read_message_request, translate
+from proxy.protocols.messages.request import (
+    latest_effort,
+    read_count_request,
+    read_message_request,
+    translate,
+)
 from proxy.protocols.messages.thinking import under_policy
 from proxy.protocols.messages.writer import MessageWriter
 from proxy.reasoning.planning.budget import effort_in
@@ -123,7 +128,8 @@ async def _should_relay(turn: HttpTurn, target: Target, body: Json) -> bool:
         if not is_open:
             raise relay.unknown_route(turn)
         return True
-    if target.policy.has_rules or target.policy.sets_budget(effort_in(body), has_cap=True):
+    effort = (target.policy.effort_budgets and latest_effort(body)) or effort_in(body)
+    if target.policy.has_rules or target.policy.sets_budget(effort, has_cap=True):
         return False
     # count_tokens is relayed only if /v1/messages is. A backend may lack the first and have the second.
     if not is_open or upstream.lacks(MESSAGES) or upstream.lacks(path):
