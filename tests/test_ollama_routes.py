@@ -306,6 +306,15 @@ async def test_loading_does_not_fail_for_a_word_that_is_a_budget(start_proxy, ba
     assert [body.get("think") for body in backend.seen] == [None, "high"]
 
 
+async def test_a_probe_that_generates_can_free_the_slot_too(proxy, backend):
+    backend.probe_script = lambda body: {} if body.get("_debug_render_only") else backend.script(body)
+    slots = proxy.gateway.router.upstreams[0].slots
+    with mock.patch.object(slots, "send", wraps=slots.send) as send:
+        await talk(proxy, think=4)
+    generating = [body for _, body in backend.probes if not body.get("_debug_render_only")]
+    assert generating and send.call_count == len(calls_to(backend)) + len(generating)
+
+
 async def test_the_second_call_of_generate_gains_no_tools(proxy, backend):
     await talk(proxy, GENERATE, think=4, tools=[{"function": {"name": "a"}}])
     assert "tools" not in backend.seen[-1]
