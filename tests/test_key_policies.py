@@ -82,3 +82,13 @@ async def test_the_tag_latest_does_not_lead_to_an_alias_that_the_key_may_not_use
     proxy = await start_proxy(keys=named, aliases={"big": {"model": "m"}})
     await proxy.chat({"Authorization": "Bearer sk-a"}, model="big:latest")
     assert backend.seen[0]["model"] == "big:latest"
+
+
+@pytest.mark.parametrize("path", ["/v1/completions", "/v1/embeddings", "/v1/messages"])
+async def test_an_upstream_key_is_masked_in_a_relayed_error_too(start_proxy, backend, path):
+    said = "Wrong key: sk-upstream."
+    backend.script = lambda _: web.Response(text=said, status=429, headers={"Retry-After": "7"})
+    proxy = await start_proxy(upstream_key="sk-upstream", messages="relay")
+    reply = await proxy.post(path, json={"model": "m", "messages": [HI], "max_tokens": 9})
+    assert (reply.status, await reply.text()) == (429, "Wrong key: ***.")
+    assert (reply.content_type, reply.headers["Retry-After"]) == ("text/plain", "7")

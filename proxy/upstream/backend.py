@@ -108,18 +108,18 @@ class Backend:
 
     async def raise_for_status(self, reply: BackendResponse) -> None:
         if not 200 <= reply.status < 300:
-            with reply:
-                body = await reply.read_start(_LONGEST_ERROR_BYTES, self.settings.idle_timeout)
-            raise self._error_of(reply, body)
+            raise self._error_of(reply, await self.read_error(reply))
 
-    def masked(self, error_body: bytes) -> bytes:
+    async def read_error(self, reply: BackendResponse) -> bytes:
         """A backend may quote the upstream's key in an error, and a client must not see it."""
+        with reply:
+            body = await reply.read_start(_LONGEST_ERROR_BYTES, self.settings.idle_timeout)
         if not self.options.key:
-            return error_body
+            return body
         key = self.options.key.get_secret_value().encode()
         if len(key) < _SHORTEST_REAL_KEY:  # a placeholder such as "x" is also a part of ordinary words
-            return re.sub(rb"(?<!\w)%b(?!\w)" % re.escape(key), b"***", error_body)
-        return error_body.replace(key, b"***")
+            return re.sub(rb"(?<!\w)%b(?!\w)" % re.escape(key), b"***", body)
+        return body.replace(key, b"***")
 
     async def ask(
         self, path: str, headers: Headers, timeout: float, body: Json | None = None
@@ -164,7 +164,7 @@ class Backend:
 
     def _error_of(self, reply: BackendResponse, body: bytes) -> ApiError:
         key = self.options.key
-        error = from_reply(reply.status, self.masked(body), reply.headers.get("Retry-After"))
+        error = from_reply(reply.status, body, reply.headers.get("Retry-After"))
         error.headers = reply.headers
         if reply.status in (401, 403) and (key or self.settings.has_keys):
             error.blames_proxys_key = True

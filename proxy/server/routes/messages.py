@@ -106,7 +106,7 @@ async def _relay(turn: HttpTurn, target: Target, body: Json, raw: bytes) -> bool
     with await relay.send_addressed(turn, target, body, raw) as reply:
         if reply.status not in NO_SUCH_ROUTE or upstream.backend.options.messages == "relay":
             relay.note_lost_budget(turn, target, body)
-            await relay.pass_on(turn, reply, request=raw)
+            await relay.pass_on(turn, upstream, reply, request=raw)
             return True
         with turn.deadline:
             said = await reply.read(settings.max_body_bytes, settings.idle_timeout, turn.charges.reply)

@@ -116,7 +116,7 @@ async def relay_addressed(turn: HttpTurn, target: Target, body: Json, raw: bytes
     """`raw` is the body as it came, and `body` is its JSON, if they have been read."""
     with target.upstream.traffic, await send_addressed(turn, target, body, raw) as reply:
         note_lost_budget(turn, target, body)
-        await pass_on(turn, reply, target.model or _model_in(raw), raw or b"")
+        await pass_on(turn, target.upstream, reply, target.model or _model_in(raw), raw or b"")
 
 
 def note_lost_budget(turn: HttpTurn, target: Target, body: Json) -> None:
@@ -144,14 +144,21 @@ async def relay_to(
     turn: HttpTurn, upstream: Upstream, raw: bytes | None = None, path: str | None = None
 ) -> None:
     with upstream.traffic, await _send(turn, upstream, raw, path) as reply:
-        await pass_on(turn, reply)
+        await pass_on(turn, upstream, reply)
 
 
 async def pass_on(
-    turn: HttpTurn, reply: BackendResponse, model: str | None = None, request: bytes = b""
+    turn: HttpTurn, upstream: Upstream, reply: BackendResponse, model: str | None = None, request: bytes = b""
 ) -> None:
     """What the reply to `request` spends is put down to `model`, if the turn has not named one."""
-    window = window_bytes(reply.headers.get("Content-Encoding", ""))
+    coding = reply.headers.get("Content-Encoding", "")
+    if reply.status >= 400 and upstream.backend.options.key and not coding:  # it may quote that key
+        with turn.deadline:
+            body = await upstream.backend.read_error(reply)
+        turn.adopt_headers(reply.headers)
+        turn.whole(body, reply.headers.get("Content-Type", "text/plain"), reply.status)
+        return
+    window = window_bytes(coding)
     with turn.snapshot.headroom.reserving(window) if window else contextlib.nullcontext():
         await _pass_on(turn, reply, model, request)
 
