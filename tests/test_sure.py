@@ -13,11 +13,11 @@ from proxy.reasoning.reading.peek import read_peek
 from proxy.reasoning.think_tags import KNOWN_TAGS
 from proxy.reasoning.watching.rules import Thought
 from proxy.reasoning.watching.sure import SureRule
-from proxy.upstream.peeks import Peeker
+from proxy.upstream.peeks import PEEK_HEADER, Peeker
 from tests.support.backend import Stream, forever
 from tests.support.peeking import CUE, PROMPT, Thinker
 from tests.support.pure import plan
-from tests.support.wire import BATCH, HI, stream_of
+from tests.support.wire import BATCH, CHAT, HI, stream_of
 
 SURE = {"by": "thinkgate", "reason": "sure"}
 between_calls = pytest.mark.parametrize("owner", ["llamacpp", "sglang"])
@@ -52,6 +52,14 @@ async def test_the_thought_is_cut_where_the_model_is_sure(serving, owner):
     assert message["reasoning_content"] == "".join(thinker.words[:61]) and counts["completion_tokens"] == 62
     assert f" t59{CUE} {{42}}" in thinker.calls[-1][0] and "out of thinking time" not in thinker.calls[-1][0]
     assert all(body["temperature"] == 0 and "stop" not in body for _, body in thinker.peeks)
+
+
+@between_calls
+async def test_a_peek_has_the_clients_query_string(serving, owner):
+    thinker = await serving(owner)
+    await thinker.proxy.post(f"{CHAT}?tenant=a", json={"model": "m@think-auto", "messages": [HI]})
+    peeks = [request for request, _ in thinker.backend.requests if PEEK_HEADER in request.headers]
+    assert len(peeks) >= 2 and {request.query_string for request in peeks} == {"tenant=a"}
 
 
 @between_calls

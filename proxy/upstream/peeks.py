@@ -21,8 +21,8 @@ _LONGEST_HOLD_S = 10
 
 
 class Peeker:
-    def __init__(self, backend: Backend, headers: Headers, plan: Plan) -> None:
-        self._backend, self._headers, self._plan = backend, headers.copy(), plan
+    def __init__(self, backend: Backend, headers: Headers, plan: Plan, query: str = "") -> None:
+        self._backend, self._headers, self._plan, self._query = backend, headers.copy(), plan, query
         self._headers[PEEK_HEADER] = "true"
         self._open_thought: OpenThought | None = None
         self._beside: asyncio.Task[None] | None = None
@@ -68,6 +68,6 @@ class Peeker:
     async def _post(self, path: str, body: Json) -> Json:
         backend = self._backend
         reuse = not self._plan.dialect.closes_after_stream
-        with await backend.send("POST", path, self._headers, body, reuse=reuse) as reply:
+        with await backend.send("POST", path + self._query, self._headers, body, reuse=reuse) as reply:
             await backend.raise_for_status(reply)
             return object_in(await reply.read(backend.settings.max_event_bytes, self.patience)) or {}
