@@ -72,6 +72,14 @@ async def test_metrics_count_tokens_endings_and_budgets(proxy, backend):
         assert values(f"gen_ai_server_{name}_seconds_count", "gen_ai_request_model") == {"m": 1}
 
 
+async def test_a_reply_that_came_whole_has_no_time_to_a_first_token(proxy, backend):
+    message = {"role": "assistant", "content": "one two"}
+    backend.replies({"choices": [{"message": message, "finish_reason": "stop"}], "usage": usage(10, 5)})
+    await proxy.chat()
+    timed = {sample.name for sample in await samples_of(proxy) if sample.name.endswith("_seconds_count")}
+    assert timed == {"gen_ai_server_request_duration_seconds_count"}
+
+
 async def test_a_client_cannot_grow_the_labels_without_bound(proxy):
     for number in range(MOST_MODEL_LABELS + 20):
         await proxy.chat(model=f'"\n{number}')

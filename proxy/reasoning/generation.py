@@ -291,7 +291,7 @@ class Generation:
             stitch(chunk, self._first.reader.head)
         remove_running_count(chunk, self.plan, is_first_call=call is self._first)
         chunk.awaits_report = self.plan.budget is not None or call.form is not None
-        if self.on_first_token and any(d.reasoning.strip() or d.text or d.tool_calls for d in chunk.deltas):
+        if self.on_first_token and not chunk.whole and _has_a_token(chunk):
             self.on_first_token(self)
             self.on_first_token = None
         out = self._writer.write(chunk)
@@ -415,3 +415,7 @@ class Generation:
         last = own_chunk(first.head, next(iter(first.choices)), {}, finish="length")
         last.awaits_report = True
         return out + self._writer.write(last)
+
+
+def _has_a_token(chunk: Chunk) -> bool:
+    return any(delta.reasoning.strip() or delta.text or delta.tool_calls for delta in chunk.deltas)
