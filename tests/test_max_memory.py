@@ -294,3 +294,10 @@ async def test_a_real_process_stays_within_it(backend):
             async with asyncio.timeout(10):  # the rest of the refused bodies may still be arriving
                 while await status() != 200:
                     await asyncio.sleep(0.1)
+
+
+async def test_a_large_body_is_sent_with_no_large_copy():
+    """Uploads start after their room was asked for, so a crowd of large copies would pass the limit."""
+    body = b"x" * 3 * MIB
+    pieces = [piece async for piece in pool._slices(body)]
+    assert b"".join(pieces) == body and max(map(len, pieces)) <= 64 * 1024

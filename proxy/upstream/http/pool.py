@@ -32,6 +32,7 @@ Body = Json | _Bytes
 _KEEP_IDLE_S = 4  # vLLM closes idle connections after 5
 _READ_AHEAD_BYTES = 16 * 1024  # a stream whose client has stalled buffers twice this, and one more read
 _ONE_WRITE_BYTES = 1024 * 1024
+_SLICE_BYTES = 64 * 1024  # small, since each upload of a crowd copies one without asking for room
 _RESEND_WITHIN_S = 1  # after longer, the backend may have worked on the request
 
 
@@ -152,8 +153,8 @@ class Pool:
 
 
 async def _slices(body: bytes) -> AsyncIterator[bytes]:
-    for start in range(0, len(body), _ONE_WRITE_BYTES):
-        yield body[start : start + _ONE_WRITE_BYTES]
+    for start in range(0, len(body), _SLICE_BYTES):
+        yield body[start : start + _SLICE_BYTES]
         await asyncio.sleep(0)  # the worker's other streams get a turn
 
 
