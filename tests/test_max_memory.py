@@ -19,8 +19,9 @@ from proxy.telemetry.headroom import Headroom
 from proxy.upstream.http import pool
 from proxy.upstream.http.frugal import dumps_frugally
 from tests.support.backend import Stream, forever
+from tests.support.peeking import Thinker
 from tests.support.process import peak_mib, thinkgate
-from tests.support.wire import CHAT, DONE, HI, RESPONSES, chunk, completion, events_in, final_response
+from tests.support.wire import CHAT, DONE, HI, RESPONSES, chunk, completion, events_in, final_response, usage
 from tests.test_clients import rest_of, serve, until, wire  # noqa: F401
 
 # Under 256 MiB, the three ceilings are at 230.4, 243.2 and 247.5 MiB.
@@ -301,3 +302,29 @@ async def test_a_large_body_is_sent_with_no_large_copy():
     body = b"x" * 3 * MIB
     pieces = [piece async for piece in pool._slices(body)]
     assert b"".join(pieces) == body and max(map(len, pieces)) <= 64 * 1024
+
+
+@pytest.mark.parametrize("mib, peeks", [(70, 2), (228, 0)])
+async def test_a_long_prompt_is_peeked_at_only_with_room_to_spare(
+    start_backend, start_proxy, process, mib, peeks
+):
+    thinker = Thinker(await start_backend("llamacpp"))
+
+    async def fill_memory(body):
+        process.mib = mib
+        return await thinker(body)
+
+    thinker.backend.script = fill_memory
+    proxy = await start_proxy(upstream=thinker.backend.url, sure_interval=25, max_memory="256MiB")
+    reply = await (await proxy.chat(model="m@think-auto", x="x" * MIB)).json()
+    assert (len(thinker.peeks), reply["choices"][0]["message"]["content"]) == (peeks, "42")
+
+
+@pytest.mark.parametrize("mib, source", [(70, "tokenizer"), (222, "estimate")])
+async def test_a_long_list_of_token_ids_is_parsed_only_if_it_fits(proxy, backend, process, mib, source):
+    def fill_memory(_):
+        process.mib = mib
+        return completion({"reasoning": "a " * 150_000, "content": "ok"}, counts=usage(1, 150_001))
+
+    backend.script = fill_memory
+    assert (await (await proxy.chat()).json())["thinkgate"]["reasoning_tokens_source"] == source

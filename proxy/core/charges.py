@@ -15,6 +15,9 @@ class Chargeable(Protocol):
     def before_sending(self) -> None:
         """Check that there is room to encode the request for one more call."""
 
+    def before_peeking(self) -> None:
+        """Check that there is room to spare for more copies of the prompt."""
+
 
 class _Free:
     def reply(self, size: int) -> None:
@@ -24,6 +27,9 @@ class _Free:
         pass
 
     def before_sending(self) -> None:
+        pass
+
+    def before_peeking(self) -> None:
         pass
 
 

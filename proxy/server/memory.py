@@ -112,6 +112,11 @@ class Charges:
         if self._peak and not self._headroom.allows(self._peak // 2):
             raise no_room()
 
+    def before_peeking(self) -> None:
+        """A reply can do without a peek, so it asks as new work does, and evicts nothing."""
+        if self._peak and not self._headroom.admits(self._peak):
+            raise no_room()
+
     @property
     def cost_of_saving(self) -> int:
         return self._peak // 2 + min(self._at_end, _UNRESERVED_BYTES)

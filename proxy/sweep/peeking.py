@@ -32,7 +32,7 @@ class PeekingLink(ReplayLink):
         self, upstream: Upstream, caller: Caller, generation: Generation, long_run: Reply, saved: SavedPeeks
     ) -> None:
         super().__init__(upstream, caller, generation, long_run)
-        self.peeker = _StrictPeeker(upstream.backend, self._headers, generation.plan)
+        self.peeker = _StrictPeeker(upstream.backend, self._headers, generation.plan, caller)
         self.peeker.patience = upstream.backend.settings.idle_timeout
         self._saved = saved
         self._due: tuple[str, Json, Callable[[Peek | None], None]] | None = None

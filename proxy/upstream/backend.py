@@ -14,7 +14,7 @@ from proxy.core.codec import Json, loads, object_in
 from proxy.core.errors import ApiError, StartupError, bad_gateway
 from proxy.dialects.errors import from_reply
 from proxy.dialects.known import DIALECTS, by_host
-from proxy.telemetry.headroom import headroom_under
+from proxy.telemetry.headroom import headroom_under, no_room
 from proxy.upstream.address import Address
 from proxy.upstream.http.pool import Body, Pool
 from proxy.upstream.http.pump import went_silent
@@ -27,6 +27,8 @@ CREDENTIALS = ("Authorization", "X-Api-Key", "Api-Key")
 _RECONNECT_EVERY_S = 0.1
 _LONGEST_ERROR_BYTES = 1024 * 1024
 _SHORTEST_REAL_KEY = 8
+_SMALL_REPLY_BYTES = 16 * 1024
+_PARSED_FACTOR = 12  # a list of token ids takes this many times the size of its JSON
 
 
 class Backend:
@@ -37,13 +39,14 @@ class Backend:
         self.name = options.name or self.address.authority
         self.full_name = f"upstream {self.name} {options.url}"  # the same in every worker, and after a reload
         self.fixed_dialect = DIALECTS.get(options.dialect) or by_host(self.address.host)
+        self._headroom = headroom_under(settings.memory_limits().resident_bytes)
         self._pool = Pool(
             self.address.origin,
             self.address.proxy,
             _tls(options),
             settings.connect_timeout,
             settings.idle_timeout,
-            headroom_under(settings.memory_limits().resident_bytes),
+            self._headroom,
         )
         self._is_up = False
         self.outages = 0
@@ -121,12 +124,23 @@ class Backend:
             return re.sub(rb"(?<!\w)%b(?!\w)" % re.escape(key), b"***", body)
         return body.replace(key, b"***")
 
+    def parse_side_reply(self, raw: bytes) -> Json | None:
+        """It may hold a whole prompt. Raises a 503 if there is no room for that."""
+        if len(raw) > _SMALL_REPLY_BYTES and not self._headroom.admits(len(raw) * _PARSED_FACTOR):
+            raise no_room()
+        return object_in(raw)
+
     async def ask(
-        self, path: str, headers: Headers, timeout: float, body: Json | None = None
+        self,
+        path: str,
+        headers: Headers,
+        timeout: float,
+        body: Json | None = None,
+        charges: Chargeable = FREE,
     ) -> tuple[int, Json | None]:
-        """A small side request, with the client's credentials. Raises ApiError if nothing answers."""
-        status, raw = await self._fetch(path, headers, timeout, body)
-        return status, object_in(raw)
+        """A side request, with the client's credentials. Raises ApiError if nothing answers."""
+        status, raw = await self._fetch(path, headers, timeout, body, charges)
+        return status, self.parse_side_reply(raw)
 
     async def list_models(self, headers: Headers, timeout: float) -> tuple[int, list[Json] | None]:
         """The status of /v1/models, and its entries if it answered with a list."""
@@ -142,12 +156,17 @@ class Backend:
         return status, [each for each in entries if isinstance(each, dict)]
 
     async def _fetch(
-        self, path: str, headers: Headers, timeout: float, body: Json | None = None
+        self,
+        path: str,
+        headers: Headers,
+        timeout: float,
+        body: Json | None = None,
+        charges: Chargeable = FREE,
     ) -> tuple[int, bytes]:
         method = "GET" if body is None else "POST"
         try:
             async with asyncio.timeout(timeout):
-                with await self.send(method, path, headers, body) as reply:
+                with await self.send(method, path, headers, body, charges=charges) as reply:
                     return reply.status, await reply.read(self.settings.max_body_bytes, timeout)
         except TimeoutError:
             raise went_silent(timeout) from None

@@ -28,7 +28,7 @@ class BackendLink(Sender):
         self, upstream: Upstream, caller: Caller, plan: Plan, outlet: Outlet, raw: bytes | None = None
     ) -> None:
         super().__init__(upstream, caller, plan.dialect.wire.path, plan, outlet, raw)
-        self.peeker = Peeker(upstream.backend, self._headers, plan, caller.query) if plan.peeks else None
+        self.peeker = Peeker(upstream.backend, self._headers, plan, caller) if plan.peeks else None
         self._cut_at = 0.0
         self._raw_wire: Wire | None = None  # set once it is known that a second call must go that way
 
@@ -99,7 +99,9 @@ class BackendLink(Sender):
     async def _send_raw(self, request: Json, wire: Wire) -> None:
         with self._caller.deadline:
             await self.make_way()
-            prompt = await rendered_prompt(self._backend, self._plan.dialect, request, self._headers)
+            prompt = await rendered_prompt(
+                self._backend, self._plan.dialect, request, self._headers, self._caller.charges
+            )
         self._wire = wire
         await super().send(request | {"prompt": prompt})
 

@@ -5,7 +5,7 @@ import contextlib
 from collections.abc import Awaitable, Callable, Sequence
 from typing import TypeVar
 
-from proxy.core.codec import Json, object_in
+from proxy.core.codec import Json
 from proxy.core.errors import ApiError
 from proxy.reasoning.continuing.forms import Form
 from proxy.reasoning.continuing.open_thought import OpenThought, find_open_thought
@@ -13,6 +13,7 @@ from proxy.reasoning.planning.plan import Plan
 from proxy.reasoning.reading.peek import Peek, read_peek
 from proxy.reasoning.think_tags import Style
 from proxy.upstream.backend import Backend, Headers
+from proxy.upstream.sender import Caller
 
 T = TypeVar("T")
 
@@ -21,8 +22,8 @@ _LONGEST_HOLD_S = 10
 
 
 class Peeker:
-    def __init__(self, backend: Backend, headers: Headers, plan: Plan, query: str = "") -> None:
-        self._backend, self._headers, self._plan, self._query = backend, headers.copy(), plan, query
+    def __init__(self, backend: Backend, headers: Headers, plan: Plan, caller: Caller) -> None:
+        self._backend, self._headers, self._plan, self._caller = backend, headers.copy(), plan, caller
         self._headers[PEEK_HEADER] = "true"
         self._open_thought: OpenThought | None = None
         self._beside: asyncio.Task[None] | None = None
@@ -39,10 +40,12 @@ class Peeker:
         self._give_up_at = asyncio.get_running_loop().time() + self.patience
 
         async def find() -> OpenThought:
-            return await find_open_thought(self._post, plan, style, await forms())
+            self._caller.charges.before_peeking()
+            if not self._open_thought:
+                self._open_thought = await find_open_thought(self._post, plan, style, await forms())
+            return self._open_thought
 
-        self._open_thought = self._open_thought or await self._in_time(find())
-        return self._open_thought
+        return await self._in_time(find())
 
     async def peek(self, path: str, request: Json) -> Peek | None:
         reply = await self._in_time(self._post(path, request))
@@ -66,8 +69,9 @@ class Peeker:
         return None
 
     async def _post(self, path: str, body: Json) -> Json:
-        backend = self._backend
+        backend, path, charges = self._backend, path + self._caller.query, self._caller.charges
         reuse = not self._plan.dialect.closes_after_stream
-        with await backend.send("POST", path + self._query, self._headers, body, reuse=reuse) as reply:
+        with await backend.send("POST", path, self._headers, body, reuse=reuse, charges=charges) as reply:
             await backend.raise_for_status(reply)
-            return object_in(await reply.read(backend.settings.max_event_bytes, self.patience)) or {}
+            raw = await reply.read(backend.settings.max_event_bytes, self.patience)
+        return backend.parse_side_reply(raw) or {}

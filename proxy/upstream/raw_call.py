@@ -2,6 +2,7 @@
 
 import re
 
+from proxy.core.charges import Chargeable
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_gateway
 from proxy.core.fields import get
@@ -21,10 +22,12 @@ async def chat_drops_format(backend: Backend, model: str, headers: Headers) -> b
     return bool(_NAMES_A_PARSER.search(str((shown or {}).get("modelfile"))))
 
 
-async def rendered_prompt(backend: Backend, dialect: Dialect, request: Json, headers: Headers) -> str:
+async def rendered_prompt(
+    backend: Backend, dialect: Dialect, request: Json, headers: Headers, charges: Chargeable
+) -> str:
     assert dialect.render
     path, asking = dialect.wire.encode(request | dict(dialect.render.options) | {"stream": False})
-    status, reply = await backend.ask(path, headers, backend.settings.idle_timeout, asking)
+    status, reply = await backend.ask(path, headers, backend.settings.idle_timeout, asking, charges)
     if not isinstance(prompt := get(reply or {}, dialect.render.prompt_at), str):
         raise bad_gateway(f"The backend {backend.name} did not render the second call (status {status}).")
     return prompt
