@@ -108,6 +108,15 @@ async def test_a_replay_is_measured_by_the_long_runs_true_count(backend, argumen
     assert thoughts_handed(backend) == [40, 20, 0]
 
 
+async def test_a_thought_that_ends_before_a_cut_can_fall_is_not_run_afresh(backend, arguments):
+    """Its last chunk takes it from 78 tokens to 81, so thinkgate would let it end by itself."""
+    solver = Solver(backend)
+    long_run = Stream(stream_of([*[{"reasoning": " hm"}] * 27, {"content": "1"}], counts=usage(9, 82, 81)))
+    solver.trouble = lambda body: None if form_of(body)[0] else long_run
+    result = await invoke(*arguments("each word is three tokens"))
+    assert column(result, "cut") == [1, 1, 0, 0] and len(backend.seen) == 3
+
+
 async def test_where_no_cut_keeps_the_thought_the_backend_gets_each_budget(backend, arguments):
     Solver(backend, continues=False, obeys_budget=True)
     result = await invoke(*arguments("needs 50 of 100"))

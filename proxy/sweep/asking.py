@@ -46,6 +46,8 @@ class Asker:
             error = outcome.ending.error
             if outcome.cut and not (error and error.is_refusal and plan.sends_budget):
                 return reply
+            if not (outcome.cut or error) and long_run.reasoning_tokens <= budget + plan.policy.slack(budget):
+                return replace(long_run, generated_tokens=0)  # its last chunk began within the budget
         return await self._afresh(plan)
 
     async def until_sure(self, confidence: float, request: Json, long_run: Reply, saved: SavedPeeks) -> Reply:

@@ -95,7 +95,7 @@ def _points(count: float) -> str:
 
 
 def flag(row: Row) -> str:
-    return f"thinkgate serve --default-budget {row.budget}"
+    return f"thinkgate serve ... --default-budget {row.budget}"
 
 
 def notes(summary: Summary) -> list[str]:
