@@ -3,7 +3,7 @@ from unittest import mock
 import pytest
 from aiohttp import web
 
-from proxy.check.run import run_check
+from proxy.check.run import IS_A_THINKGATE, run_check
 from proxy.config.settings import Settings
 from proxy.core.errors import StartupError
 from proxy.upstream import routing
@@ -85,7 +85,13 @@ async def test_an_estimate_is_not_confirmed_by_the_same_estimate(start_backend):
     backend.script = model(thinks_for=60)
     report = await check(backend.url)
     assert (holds(report.alone), holds(report.through)) == ([False, False, True], [None, None, True])
-    assert report.passed and "no tokenizer" in report.as_table()
+    assert report.passed and "no tokenizer" in report.as_table() and "--tokenizer" in report.as_table()
+
+
+async def test_the_check_says_if_its_upstream_is_itself_a_thinkgate(backend, proxy):
+    backend.script = model(thinks_for=60)
+    assert (await check(backend.url)).warnings == []
+    assert (await check(str(proxy.make_url("")))).warnings == [IS_A_THINKGATE]
 
 
 @pytest.mark.parametrize("count, verdicts", [(1, [True, True]), (3, [None, False])])

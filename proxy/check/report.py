@@ -2,7 +2,7 @@
 
 from dataclasses import asdict, dataclass
 
-from proxy.check.verdicts import BUDGET, CutVerdict, Verdict
+from proxy.check.verdicts import BUDGET, NO_TOKENIZER, CutVerdict, Verdict
 from proxy.core.codec import Json
 from proxy.dialects.dialect import Dialect
 
@@ -59,6 +59,8 @@ class Report:
         first, second = (max(len(row[column]) for row in rows) for column in (0, 1))
         lines = [f"{title:{first}}   {alone:{second}}   {through}" for title, alone, through in rows]
         lines += [f"\nOn the server: {text}." for text in self.advice()]
+        if any(NO_TOKENIZER in verdict.detail for verdict in self.through.values()):
+            lines.append("\nFor exact counts, give --tokenizer the model's name on Hugging Face.")
         if self.cut.advice:
             lines.append(f"\nIn thinkgate's settings: {self.cut.advice}.")
         lines += [f"\nWarning: {text}." for text in self.warnings]

@@ -22,6 +22,8 @@ from proxy.upstream.routing import CANNOT_PEEK, peeks_in_vain
 
 Progress = Callable[[str], None]
 
+IS_A_THINKGATE = "this address is itself a thinkgate, so the first column does not show the server alone"
+
 # The check keeps these settings, and those that describe an upstream. Any other has its default.
 _HOW_A_BUDGET_IS_KEPT = (
     *("enforce", "slack_tokens", "slack_ratio", "closing_line", "cut_by", "continuation", "strict_budget"),
@@ -51,6 +53,7 @@ async def run_check(settings: Settings, model: str | None, progress: Progress) -
             progress(f"Checking {model!r} on {upstream.backend.name} ({dialect.name})")
             direct = Sampler(upstream.backend, upstream, dialect, model, settings)
             alone, free, limited = await _judge(direct, "alone", progress)
+            warnings = [IS_A_THINKGATE] if free.has_report or limited.has_report else []
             own_cut = own_cut_verdict(free, limited, upstream.policy.slack(BUDGET))
             proxied = replace(direct, target=proxy)
             through, _, limited = await _judge(proxied, "through thinkgate", progress)
@@ -60,7 +63,7 @@ async def run_check(settings: Settings, model: str | None, progress: Progress) -
             raise StartupError(f"the check cannot run: {error.message}") from None
     options = settings.all_upstreams()[gateway.router.upstreams.index(upstream)]
     relayed = relayed_routes(settings, options, dialect)
-    warnings = [CANNOT_PEEK] if peeks_in_vain(settings, options, dialect) else []
+    warnings += [CANNOT_PEEK] if peeks_in_vain(settings, options, dialect) else []
     return Report(options.url, dialect, model, alone, through, own_cut, cut, relayed, warnings)
 
 

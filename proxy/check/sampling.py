@@ -50,6 +50,7 @@ class Sampler:
             reported=count_at(call.usage or {}, REASONING_TOKENS),
             leaks=call.has_tag_in_answer,
             cut_by=get(report, "cut.by"),
+            has_report=bool(report),
             is_report_a_guess=get(report, "reasoning_tokens_source") == "estimate",
         )
         if not text.strip():

@@ -22,6 +22,7 @@ class Sample:
     reported: int | None
     leaks: bool = False  # its answer holds a think tag
     cut_by: str | None = None  # as thinkgate reported it
+    has_report: bool = False  # it came with a `thinkgate` object
     is_report_a_guess: bool = False  # thinkgate says that `reported` is its estimate
 
     @property
@@ -46,7 +47,7 @@ class Verdict:
 
 
 _NO_REASONING = Verdict(None, "the model did not reason")
-_NO_TOKENIZER = "with no tokenizer"
+NO_TOKENIZER = "with no tokenizer"
 _NEVER_CUT = "set `continuation: none`, with `strict_budget: true` if the budget matters more than the answer"
 
 
@@ -59,7 +60,7 @@ def budget_verdict(free: Sample, limited: Sample, slack: int) -> Verdict:
     if free.counted <= most:
         return Verdict(None, f"it needs only {free.counted} tokens")
     if not limited.is_sure:
-        return Verdict(None, f"about {limited.counted} tokens, {_NO_TOKENIZER}")
+        return Verdict(None, f"about {limited.counted} tokens, {NO_TOKENIZER}")
     return Verdict(True, f"{limited.counted} tokens")
 
 
@@ -107,7 +108,7 @@ def usage_verdict(samples: Sequence[Sample]) -> Verdict:
         if sample.reported is None:
             return Verdict(False, "missing")
         if sample.is_report_a_guess and not sample.exact:
-            return Verdict(None, f"about {sample.reported}, {_NO_TOKENIZER}")
+            return Verdict(None, f"about {sample.reported}, {NO_TOKENIZER}")
         if not sample.agrees:
             return Verdict(False, _comparison(sample))
     return Verdict(True, _comparison(reasoned[0]))
