@@ -225,7 +225,8 @@ async def test_a_thinkgate_does_not_take_another_for_ollama(start_proxy, start_b
 
 async def test_other_routes_are_closed_until_opened_and_never_lead_to_chat(start_proxy):
     closed, opened = await start_proxy(), await start_proxy(relay_routes=["/api/*"])
-    assert "relay_routes" in (await (await post(closed, "/api/pull")).json())["error"]
+    refusal = (await (await post(closed, "/api/pull")).json())["error"]
+    assert "relay_routes" in refusal and "no such model" in refusal
     paths = ("/api/pull", "/api/chat/", "/api/Generate")
     assert [(await post(opened, path)).status for path in paths] == [200, 404, 404]
 

@@ -50,7 +50,7 @@ class Claim:
         self._one_ended: asyncio.Event | None = None
         self.phase: Phase = "waiting"  # of a reply that is relayed, and so is no Generation
         if not self._take():
-            message = f"This key is at its limit of {self._most} generations at once."
+            message = f"This key is at its limit of generations at once, which is {self._most}."
             raise ApiError(429, message, code="rate_limit_exceeded", retry_after="1")
         register.running[self] = None
 

@@ -46,5 +46,7 @@ async def _relay_if_opened(turn: HttpTurn) -> None:
     if not relay.is_listed(turn, turn.request.path):
         missing = relay.unknown_route(turn)
         advice = "Ollama's other routes are closed unless `relay_routes` lists them."
+        if turn.request.path == "/api/pull":  # `ollama run` tries this for any name that it does not find
+            advice += " If you ran a model, there is no such model: check its name, or pull it at the server."
         raise ApiError(404, f"{missing.message} {advice}", code=missing.code)
     await relay.relay(turn)
