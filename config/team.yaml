@@ -33,6 +33,7 @@ keys:
   research:
     key_env: RESEARCH_KEY
     default_budget: 8192
-    observe: true  # this key's budgets are only reported, while you try them out
+    observe: true  # no budget or maximum holds for this key yet: the log and /status say what they would do
 
-# Set THINKGATE_METRICS_KEY too, so that Prometheus has a key that opens only /metrics and /status.
+# Set THINKGATE_METRICS_KEY too: it opens only /metrics and /status. Until you do, any group's key opens
+# those, and they show every group's usage.
