@@ -14,6 +14,7 @@ from proxy.config.memory import MIB
 from proxy.core.codec import dumps_for_backend, loads
 from proxy.core.errors import ApiError
 from proxy.protocols.responses.writer import ResponseWriter
+from proxy.server.runtime import trimming
 from proxy.telemetry import headroom
 from proxy.telemetry.headroom import Headroom
 from proxy.upstream.http import pool
@@ -328,3 +329,13 @@ async def test_a_long_list_of_token_ids_is_parsed_only_if_it_fits(proxy, backend
 
     backend.script = fill_memory
     assert (await (await proxy.chat()).json())["thinkgate"]["reasoning_tokens_source"] == source
+
+
+def test_garbage_is_collected_now_and_then_and_only_while_idle(monkeypatch):
+    clock, collected = SimpleNamespace(now=0), []
+    monkeypatch.setattr(trimming, "time", SimpleNamespace(monotonic=lambda: clock.now))
+    monkeypatch.setattr(trimming, "gc", SimpleNamespace(collect=lambda: collected.append(clock.now)))
+    trimmer = trimming.Trimmer()
+    for clock.now, is_idle in [(1, True), (40, False), (41, True), (42, True), (80, True)]:
+        trimmer.tick(is_idle=is_idle)
+    assert collected == [41, 80]
