@@ -75,7 +75,7 @@ async def test_the_cap_and_the_budget_cover_the_calls_that_go_on(serving):
     thinker = await serving("llamacpp", sure_from=math.inf)
     assert (await thinker.ask(max_tokens=70))[2]["completion_tokens"] == 70
     message, report, _ = await thinker.ask(thinking_token_budget=40)
-    assert (report["cut"]["reason"], len(message["reasoning_content"].split())) == ("budget", 48)
+    assert (report["cut"]["reason"], len(message["reasoning_content"].split())) == ("budget", 40)
 
 
 async def test_on_vllm_a_peek_runs_beside_the_stream_and_the_cut_keeps_only_what_it_saw(serving, monkeypatch):

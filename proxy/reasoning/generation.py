@@ -279,7 +279,7 @@ class Generation:
         """Let the withheld chunks go on their way."""
         call = self.call
         withheld, call.withheld, call.on_trial = call.withheld, [], False
-        return b"".join([self._take(chunk) for chunk in withheld])
+        return b"".join([self._take(chunk) for chunk in withheld if not self._own_ending])
 
     def _write_last_chunks(self) -> bytes:
         chunks, self.call.last_chunks = self.call.last_chunks, []
@@ -333,6 +333,7 @@ class Generation:
         return "".join(call.reader.reasoning for call in self.calls if call.purpose == "thinking")
 
     def _resume(self, left_open: OpenThought) -> bytes:
+        self._watch.go_on_after_peek()
         style, known = self.style, self.plan.policy.known_tags
         reader = CallReader(
             (style.tags, *known), starts_inside=not style.field, resumes=True, spots_tags=True

@@ -27,6 +27,7 @@ class Spend:
     overhead: Sequence[tuple[OverheadPurpose, Json]] = ()
     cut: Cut | None = None
     would_cut: WouldCut | None = None
+    unsent: Outcome | None = None  # how the reply stood when its client left
 
 
 def spend_of(generation: Generation, outcome: Outcome | None) -> Spend | None:
@@ -38,7 +39,8 @@ def spend_of(generation: Generation, outcome: Outcome | None) -> Spend | None:
         spend = Spend(_estimate(generation, generation.tally(), usage), is_estimated=True)
     else:
         return None
-    spend.cut = (outcome or generation.account().outcome({})).cut
+    latest = outcome or generation.account().outcome({})
+    spend.cut, spend.unsent = latest.cut, None if outcome else latest
     if outcome and outcome.ending.status == "completed" and not spend.cut:
         spend.uncut_replies = len(last.choices)
     if len(generation.calls) > 1 or generation.plan.peeks:

@@ -11,6 +11,7 @@ import structlog
 from structlog.typing import EventDict, Processor
 
 from proxy.core.codec import dumps
+from proxy.core.events import Outcome
 from proxy.telemetry.record import Record
 from proxy.telemetry.terminal import in_one_line
 
@@ -84,18 +85,15 @@ def log_request(record: Record, now: float, tokens: Mapping[str, int]) -> None:
     for spend in record.spends:
         if spend.is_estimated:
             fields["usage_estimated"] = True
-        if spend.cut and not outcome:  # its client left
-            fields |= {"cut_by": spend.cut.by, "cut_reason": spend.cut.reason}
+        if spend.unsent and not outcome:
+            _add_interventions(fields, spend.unsent)
         if spend.would_cut and "would_cut" not in fields:
             fields["would_cut"] = record.would_cut and asdict(record.would_cut)
     if outcome:
         fields["reasoning_tokens_source"] = outcome.source
         fields["budget"] = outcome.budget
         fields["budget_outcome"] = outcome.budget_outcome
-        fields["budget_lowered"] = outcome.budget_lowered
-        if outcome.cut:
-            fields |= {"cut_by": outcome.cut.by, "cut_reason": outcome.cut.reason}
-        fields["sure"] = outcome.sure and outcome.sure.fields()
+        _add_interventions(fields, outcome)
         fields["answered"] = False if outcome.is_unanswered else None
     elif record.is_unenforced:
         fields["budget_outcome"] = "unenforced"
@@ -107,6 +105,15 @@ def log_request(record: Record, now: float, tokens: Mapping[str, int]) -> None:
         fields["cause"] = error.message if error.status >= 500 and not error.quotes_backend else None
     write = log.warning if error and error.status >= 500 else log.info
     write("request", **{name: value for name, value in fields.items() if value is not None})
+
+
+def _add_interventions(fields: dict[str, Any], outcome: Outcome) -> None:
+    if outcome.budget_lowered:
+        fields["budget_lowered"] = outcome.budget_lowered
+    if outcome.cut:
+        fields |= {"cut_by": outcome.cut.by, "cut_reason": outcome.cut.reason}
+    if outcome.sure:
+        fields["sure"] = outcome.sure.fields()
 
 
 def _as_json(_logger: object, _method: str, event: EventDict) -> str:

@@ -10,6 +10,7 @@ from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_gateway, model_not_found
 from proxy.dialects.dialect import Dialect
 from proxy.reasoning.planning.budget import BudgetPolicy
+from proxy.reasoning.planning.options import auto_in
 from proxy.telemetry.logs import log
 from proxy.upstream.backend import Backend, Headers
 from proxy.upstream.counting import TokenCounter
@@ -31,7 +32,10 @@ def peeks_in_vain(settings: Settings, options: UpstreamSettings, dialect: Dialec
     """Whether the settings want `stop_when_sure` on an upstream that cannot do it."""
     aliases = [alias for alias in settings.aliases.values() if options.serves(alias.model)]
     layers = (options, *aliases, *settings.keys.values())
-    return not dialect.peeks and any(layer.stop_when_sure for layer in layers)
+    ceilings = [key.reasoning_quota.then for key in settings.keys.values() if key.reasoning_quota]
+    ceilings += [options.busy.budget] if options.busy else []
+    is_wanted = any(layer.stop_when_sure for layer in layers)
+    return not dialect.peeks and (is_wanted or any(auto_in(str(word), False) for word in ceilings))
 
 
 class Upstream:

@@ -102,6 +102,7 @@ def stitch(chunk: Chunk, head: Json) -> None:
 def keep_only_the_answer(chunk: Chunk) -> None:
     """Remove the empty think block with which a model may open its answer."""
     for delta in chunk.deltas:
+        delta.reasoning = ""  # or a rule that is already spent would end the reply at it
         if type(delta.message.get("content")) is str:
             delta.message["content"] = delta.text
 

@@ -133,9 +133,10 @@ class BudgetPolicy(BudgetOptions):
         """The same policy under a ceiling, spelt as a suffix spells a budget. The lowest one holds."""
         if self.observed:
             return self.model_copy(update={"observed": self.observed.lowered_to(value, why)})
-        asked = self.model_copy(update={"chosen": None}).choosing(value, why)
+        asked = self.model_copy(update={"chosen": None, "stop_when_sure": False}).choosing(value, why)
         if (most := asked.chosen) is None:
-            return self.model_copy(update={"stop_when_sure": asked.stop_when_sure})
+            lowest = min(filter(None, (asked.sure_confidence, self.sure_confidence)))
+            return self.model_copy(update={"stop_when_sure": lowest})
         if most.tokens == UNLIMITED or (self.ceiling and self.ceiling.tokens < most.tokens):
             return self
         return self.model_copy(update={"ceiling": Ceiling(most.tokens, why, most.is_off)})
@@ -182,10 +183,13 @@ def decide_budget(body: Json, policy: BudgetPolicy, cap: int | None) -> Budget:
 
     is_off = bool(chosen and chosen.is_off)
     usual = _within_cap(tokens, policy, cap, False if is_off else thinking, is_clients_number)
-    if (ceiling := policy.ceiling) is None or (tokens is not None and tokens <= ceiling.tokens):
+    ceiling = policy.ceiling
+    if ceiling is None or (tokens is not None and tokens <= ceiling.tokens and not ceiling.is_off):
         return usual
     lowered = _within_cap(ceiling.tokens, policy, cap, False if ceiling.is_off else usual.thinking, False)
-    return usual if lowered.tokens == usual.tokens else replace(lowered, lowered=ceiling.why)
+    if lowered.tokens == usual.tokens:
+        return replace(usual, thinking=lowered.thinking)
+    return replace(lowered, lowered=ceiling.why)
 
 
 def _within_cap(

@@ -135,6 +135,7 @@ def native_plan(request: Json, dialect: Dialect, policy: BudgetPolicy, refused: 
     at_home = replace(dialect, rejects=rejects, thinking_switch="reasoning.effort")
     plan = _in_dialect(request, at_home, policy, refused, budget, cap)
     plan.dialect, plan.is_native = dialect, True
+    plan.sure_skipped = "backend" if policy.stop_when_sure else None
     return plan
 
 
@@ -162,6 +163,8 @@ def make_plan(
         _watch(plan, budget, time_limit)
     elif dialect.format_moves_reasoning_to_prompt and plan.has_format and not _obstacle_to_a_cut(body):
         plan.add("stream")  # its usage will not say how long the reasoning was, but its chunks will
+    if policy.has_quota:  # reasoning that the backend hid might never be charged
+        _drop_blinding_options(body)
     if body.get("stream"):
         plan.add("stream_options.include_usage")
     if policy.observed:
@@ -209,12 +212,16 @@ def _watch(plan: Plan, budget: Budget, time_limit: float | None) -> None:
         plan.cut_after = budget.tokens + (plan.policy.slack(budget.tokens) if plan.sends_budget else 0)
         if budget.room is not None:
             plan.cut_after = min(plan.cut_after, budget.room)
-    for path, blinding in BLINDING_OPTIONS.items():
-        if get(plan.body, path) == blinding:
-            drop(plan.body, path)
+    _drop_blinding_options(plan.body)
     plan.add("stream")
     if plan.dialect.running_count:
         plan.add(plan.dialect.running_count.switch)
+
+
+def _drop_blinding_options(body: Json) -> None:
+    for path, blinding in BLINDING_OPTIONS.items():
+        if get(body, path) == blinding:
+            drop(body, path)
 
 
 def _can_be_watched(plan: Plan) -> bool:

@@ -90,7 +90,7 @@ class CallReader:
         """The chunks that mark a cut: the notice, and the closing tag of a block in the content."""
         index, choice = next(iter(self.choices.items()))
         if notice and (choice.reasoning_field or choice.closing.startswith(choice.splitter.tags.closing)):
-            line = f"\n\n{notice}" if choice.reasoning else notice
+            line = f"\n\n{notice}" if choice.reasoning or self.resumes else notice
             yield own_chunk(head, index, {choice.reasoning_field or "content": line}, reasoning=line)
         if choice.closing:
             yield own_chunk(head, index, {"content": choice.closing})

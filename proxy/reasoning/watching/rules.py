@@ -60,6 +60,9 @@ class BudgetRule:
     def narrow(self, allowance: Allowance, thought: Thought, count: int | None) -> None:
         allowance.limit_tokens(self._cut_after - thought.tokens, count)
 
+    def drop_slack(self) -> None:
+        self._cut_after, self._line = min(self._cut_after, self._budget), ""
+
     def _is_closing_line(self, thought: Thought, text: str) -> bool:
         """Whether the backend has cut the reasoning itself, and is writing the line that ends it."""
         line, longest = self._line, len(self._line) + _SPACE_AROUND_A_LINE

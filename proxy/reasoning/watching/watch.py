@@ -48,6 +48,12 @@ class Watch:
         self.rules += [LoopRule(self.thought)] if plan.policy.break_loops else []
         self.answer_began = False
 
+    def go_on_after_peek(self) -> None:
+        """A call that resumes a thought is sent no budget, so the backend will not cut it."""
+        for rule in self.rules:
+            if isinstance(rule, BudgetRule):
+                rule.drop_slack()
+
     def waive(self, reason: CutReason) -> None:
         """The cut cannot be made, so stop asking the rule that wanted it."""
         self.rules = [rule for rule in self.rules if rule.reason != reason]

@@ -57,8 +57,8 @@ def _in_own_api(request: OllamaRequest, model: str, pipeline: Pipeline) -> Json:
 
 def _translated(request: OllamaRequest, model: str, pipeline: Pipeline) -> Json:
     pipeline.translated = True
-    if request.fields.think is True:
-        pipeline.policy = pipeline.policy.model_copy(update={"thinking": True})
+    if type(think := request.fields.think) is bool:
+        pipeline.policy = pipeline.policy.model_copy(update={"thinking": think})
     return translate(request, model, pipeline.dialect)
 
 

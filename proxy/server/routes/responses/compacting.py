@@ -23,16 +23,16 @@ async def compact(
     pipeline: Pipeline, body: Json, view: list[Json], *, erases: bool = False
 ) -> tuple[Outcome, str | None]:
     """How it ended, with the usage of every try, and the item's content if it completed."""
-    usage = None
+    usage, budget_left = None, None
     for items in versions(view):
         request = summary_request(body, items, pipeline.dialect, pipeline.policy.max_budget)
-        if pipeline.policy.strict_budget:  # it covers all the tries together
-            spent = count_at(usage or {}, REASONING_TOKENS) or 0
-            request["thinking_token_budget"] = max(0, request["thinking_token_budget"] - spent)
+        if pipeline.policy.strict_budget and budget_left is not None:  # it covers all the tries together
+            request["thinking_token_budget"] = budget_left
         writer = SummaryWriter()
         pipeline.caller.record.upstream_id = None  # The log names the call that counted.
         outcome = await pipeline.run(request, writer)
         usage = add_usage(usage, outcome.usage)
+        budget_left = max(0, (outcome.budget or 0) - (count_at(outcome.usage or {}, REASONING_TOKENS) or 0))
         # Where thinkgate ended a reply at its budget, a shorter prompt would not help.
         if not _lacked_room(request, outcome.ending) or (outcome.cut and pipeline.policy.strict_budget):
             break
