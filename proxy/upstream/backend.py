@@ -144,7 +144,7 @@ class Backend:
 
     async def list_models(self, headers: Headers, timeout: float) -> tuple[int, list[Json] | None]:
         """The status of /v1/models, and its entries if it answered with a list."""
-        status, raw = await self._fetch("/v1/models", headers, timeout)
+        status, raw = await self._fetch("/v1/models", headers, timeout, None, FREE)
         try:
             listing = loads(raw) if status == 200 else None
         except ValueError:
@@ -156,12 +156,7 @@ class Backend:
         return status, [each for each in entries if isinstance(each, dict)]
 
     async def _fetch(
-        self,
-        path: str,
-        headers: Headers,
-        timeout: float,
-        body: Json | None = None,
-        charges: Chargeable = FREE,
+        self, path: str, headers: Headers, timeout: float, body: Json | None, charges: Chargeable
     ) -> tuple[int, bytes]:
         method = "GET" if body is None else "POST"
         try:
