@@ -101,9 +101,7 @@ class Account:
         return plan.dialect.streams_lack_usage and "stream" in plan.added and not self._ending.error
 
     def _sure_report(self) -> SureReport | None:
-        if self._watch.sure:
-            return self._watch.sure.report()
-        return SureReport(skipped=self._plan.sure_skipped) if self._plan.sure_skipped else None
+        return self._watch.sure.report() if self._watch.sure else self._plan.skipped_sure_report
 
     def _is_unanswered(self) -> bool:
         if self._ending.error or self._last.reader.has_answered:

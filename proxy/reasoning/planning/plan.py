@@ -5,7 +5,7 @@ from dataclasses import dataclass, field, replace
 
 from proxy.core.codec import Json
 from proxy.core.errors import ApiError, bad_request
-from proxy.core.events import WhyLowered, WhySkipped
+from proxy.core.events import SureReport, WhyLowered, WhySkipped
 from proxy.core.fields import count_at, drop, get, put
 from proxy.dialects.dialect import Dialect
 from proxy.dialects.hindrances import BLINDING_OPTIONS, CONSTRAINING_OPTIONS
@@ -76,6 +76,10 @@ class Plan:
     @property
     def rescues(self) -> bool:
         return self.is_watched and self.policy.ensure_answer
+
+    @property
+    def skipped_sure_report(self) -> SureReport | None:
+        return SureReport(skipped=self.sure_skipped) if self.sure_skipped else None
 
     @property
     def starts_in_think_block(self) -> bool:

@@ -4,7 +4,7 @@ from dataclasses import replace
 
 from proxy.core.codec import Json, dumps
 from proxy.core.errors import ApiError
-from proxy.core.events import Outcome, SureReport
+from proxy.core.events import Outcome
 from proxy.core.fields import count_at
 from proxy.protocols.responses.native import NativeReply
 from proxy.reasoning.counting.usage import REASONING_TOKENS
@@ -67,8 +67,8 @@ async def relay_response(turn: Turn, pipeline: Pipeline, body: Json, shown_model
             plan, reply = plan.without(blamed), _TurnsReply(turn, streams, shown_model)
         if reply.began:
             pipeline.learn(_PATH, first, plan)
-        sure = SureReport(skipped=plan.sure_skipped) if plan.sure_skipped else None
-        return replace(reply.outcome(plan.budget), budget_lowered=plan.budget_lowered, sure=sure)
+        outcome = reply.outcome(plan.budget)
+        return replace(outcome, budget_lowered=plan.budget_lowered, sure=plan.skipped_sure_report)
 
     await turn.deliver(
         generate, lambda outcome: reply.finish(outcome), (lambda: reply.heartbeat()) if streams else None
