@@ -6,12 +6,12 @@ import math
 import pytest
 
 from proxy.upstream.routing import CANNOT_PEEK
-from tests.support.backend import Stream
+from tests.support.backend import Stream, forever
 from tests.support.ollama import API_CHAT
 from tests.support.operating import as_key, keys, request_lines, stalled, thinks
 from tests.support.peeking import Thinker
 from tests.support.pure import chat
-from tests.support.wire import HI, completion, joined, stream_of, tokens, usage
+from tests.support.wire import BATCH, HI, completion, joined, stream_of, tokens, usage
 
 
 def spent(then):
@@ -150,6 +150,24 @@ async def test_the_log_has_the_lowered_budget_and_the_peeks_of_a_client_that_lef
         pass
     [line] = await request_lines(proxy, capsys)
     assert (line["budget_lowered"], line["sure"]["peeks"]) == ("quota", 0)
+
+
+async def test_the_log_of_a_batch_whose_client_left_has_a_cut_that_had_ended(start_proxy, backend, capsys):
+    proxy, second_began = await start_proxy(batch_concurrency=1, continuation="field"), asyncio.Event()
+
+    def script(body):
+        if body["messages"][0] != HI:
+            second_began.set()
+            return Stream([forever()])
+        return Stream(stream_of(ANSWER if len(body["messages"]) > 1 else tokens("reasoning", 200)))
+
+    backend.script = script
+    body = {"model": "m@think-16", "messages": [[HI], [{"role": "user", "content": "wait"}]]}
+    asking = asyncio.ensure_future(proxy.post(BATCH, json=body))
+    await second_began.wait()
+    asking.cancel()
+    [line] = await request_lines(proxy, capsys)
+    assert (line["status"], line.get("cut_reason")) == ("cancelled", "budget")
 
 
 async def test_a_strict_compaction_spends_a_lowered_budget_once(start_proxy, backend):

@@ -25,9 +25,12 @@ class Spend:
     is_estimated: bool = False  # no final usage came
     uncut_replies: int = 0  # its choices, if they ran to their own end and so show how long the model thinks
     overhead: Sequence[tuple[OverheadPurpose, Json]] = ()
-    cut: Cut | None = None
     would_cut: WouldCut | None = None
-    unsent: Outcome | None = None  # how the reply stood when its client left
+    outcome: Outcome | None = None  # of a generation: how it ended, or how it stood when its client left
+
+    @property
+    def cut(self) -> Cut | None:
+        return self.outcome.cut if self.outcome else None
 
 
 def spend_of(generation: Generation, outcome: Outcome | None) -> Spend | None:
@@ -39,8 +42,7 @@ def spend_of(generation: Generation, outcome: Outcome | None) -> Spend | None:
         spend = Spend(_estimate(generation, generation.tally(), usage), is_estimated=True)
     else:
         return None
-    latest = outcome or generation.account().outcome({})
-    spend.cut, spend.unsent = latest.cut, None if outcome else latest
+    spend.outcome = outcome or generation.account().outcome({})
     if outcome and outcome.ending.status == "completed" and not spend.cut:
         spend.uncut_replies = len(last.choices)
     if len(generation.calls) > 1 or generation.plan.peeks:

@@ -85,8 +85,8 @@ def log_request(record: Record, now: float, tokens: Mapping[str, int]) -> None:
     for spend in record.spends:
         if spend.is_estimated:
             fields["usage_estimated"] = True
-        if spend.unsent and not outcome:
-            _add_interventions(fields, spend.unsent)
+        if spend.outcome and not outcome:  # its client left
+            _add_interventions(fields, spend.outcome)
         if spend.would_cut and "would_cut" not in fields:
             fields["would_cut"] = record.would_cut and asdict(record.would_cut)
     if outcome:
